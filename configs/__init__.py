@@ -1,0 +1,1 @@
+"""One experiment per file. Each defines `get_config()`."""

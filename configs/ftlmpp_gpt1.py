@@ -1,0 +1,9 @@
+"""FTLM++ on the paper's own backbone, OpenAI GPT."""
+
+from dream_jax.config import Config, ModelConfig
+
+
+def get_config() -> Config:
+    return Config(
+        model=ModelConfig(backbone="openai-community/openai-gpt", head_scale=1, head_init=0.02)
+    )

@@ -1,0 +1,14 @@
+"""Messages that do not tear a progress bar."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def say(message: str) -> None:
+    tqdm.write(message)
+    sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    tqdm.write(f"WARNING: {message}", file=sys.stderr)

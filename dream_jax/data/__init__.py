@@ -1,0 +1,1 @@
+"""Dialogues and questions, and the files that they come from."""

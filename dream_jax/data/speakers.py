@@ -1,0 +1,74 @@
+"""Who speaks each turn, and whom a question is about."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+
+from dream_jax.data.types import Turn
+
+GENDERS = {"M": "man", "Man": "man", "W": "woman", "F": "woman", "Woman": "woman"}
+_MENTIONS = {"man": {"man", "boy", "he", "his"}, "woman": {"woman", "girl", "she", "her"}}
+
+_MAX_LABEL_WORDS = 4
+# Up to the first colon, ASCII or full-width, if no sentence punctuation comes before it.
+_LABELLED = re.compile(r'([^:\uff1a,;!?"\uff0c\u3002\uff01\uff1f]{1,40})[:\uff1a] ?(.*)')
+_TIME_OR_LINK = re.compile(r"[^:\uff1a]*(?:\b\d+[:\uff1a]\d|://)")
+# A short clause such as "Here is the plan" looks like a label but for words like these.
+_CLAUSE_WORD = re.compile(
+    r"\b(?:i|you|we|they|it|he|she|me|this|that|there|here|what|is|are|was|were|have|has|need"
+    r"|says?|said|please|remember|listen|look|note|thing)\b",
+    re.IGNORECASE,
+)
+
+
+def _split_label(line: str) -> Turn:
+    match = _LABELLED.fullmatch(line)
+    if not match or _TIME_OR_LINK.match(line):
+        return Turn("", line)
+    words = match[1].split()
+    if len(words) > _MAX_LABEL_WORDS or not any(map(str.isalnum, match[1])):
+        return Turn("", line)
+    if len(words) > 1 and _CLAUSE_WORD.search(match[1]):
+        return Turn("", line)
+    return Turn(string.capwords(match[1]), match[2])
+
+
+def parse_turns(lines: Sequence[str]) -> tuple[Turn, ...]:
+    """Splits `Speaker: text` lines. Labels are capitalised, so `man` and `MAN` are one speaker.
+
+    One colon proves little, so the dialogue decides as a whole. It has speakers if most lines
+    have a label, if a label recurs, or if one is among the usual ones.
+    """
+    turns = tuple(map(_split_label, lines))
+    labels = Counter(turn.speaker for turn in turns if turn.speaker)
+    if 2 * labels.total() > len(lines) or any(n > 1 or s in GENDERS for s, n in labels.items()):
+        return turns
+    return tuple(Turn("", line) for line in lines)
+
+
+def target_speaker(question: str, turns: Sequence[Turn]) -> str | None:
+    """The one speaker whom the question mentions, by gender or else by name."""
+    speakers = {turn.speaker for turn in turns if turn.speaker}
+    words = set(re.findall(r"\w+", question.lower()))
+    genders = [gender for gender, mentions in _MENTIONS.items() if mentions & words]
+    if len(genders) == 1:
+        matching = [speaker for speaker in speakers if GENDERS.get(speaker) == genders[0]]
+        if len(matching) == 1:
+            return matching[0]
+    named = [speaker for speaker in speakers if _is_named(speaker, question)]
+    return named[0] if len(named) == 1 else None
+
+
+def _is_named(speaker: str, question: str) -> bool:
+    if len(speaker) == 1 and speaker.isascii():
+        # Only a capital names a one-letter speaker, and an "A" that opens is the article.
+        if speaker not in question:
+            return False
+        text = question.removeprefix("A ")
+        return bool(re.search(rf"(?<![\w.']){re.escape(speaker)}(?!\w|\.\w)", text))
+    name, text = speaker.lower(), question.lower()
+    if name not in text:
+        return False
+    # Scripts with no case, such as Chinese, may have no spaces between words either.
+    return name == name.upper() or bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))

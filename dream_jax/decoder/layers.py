@@ -1,0 +1,51 @@
+"""Linear maps and norms. Parameters are declared here; weights.py gives them their values."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from dream_jax.decoder.architecture import Architecture
+
+
+def parameter(*shape: int) -> nnx.Param:
+    return nnx.Param(jnp.zeros(shape))
+
+
+class Linear(nnx.Module):
+    """Computes in its input's precision. With a rank, it adds a low-rank (LoRA) update."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool, rank: int, alpha: float):
+        self.kernel = parameter(inputs, outputs)
+        self.bias = parameter(outputs) if bias else None
+        self.lora_a = parameter(inputs, rank) if rank else None
+        self.lora_b = parameter(rank, outputs) if rank else None
+        self.lora_scale = alpha / rank if rank else 0.0
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        flat = x.reshape(-1, x.shape[-1])
+        y = flat @ self.kernel[...].astype(x.dtype)
+        if self.lora_a is not None and self.lora_b is not None:
+            low_rank = flat @ self.lora_a[...].astype(x.dtype) * self.lora_scale
+            y += low_rank @ self.lora_b[...].astype(x.dtype)
+        if self.bias is not None:
+            y += self.bias[...].astype(x.dtype)
+        return y.reshape(*x.shape[:-1], -1)
+
+
+class Norm(nnx.Module):
+    """LayerNorm for the GPTs and RMSNorm for the rest, always computed in float32."""
+
+    def __init__(self, size: int, arch: Architecture):
+        self.scale = parameter(size)
+        self.bias = parameter(size) if arch.is_gpt else None
+        self.epsilon = arch.norm_epsilon
+
+    def standardise(self, x: jax.Array) -> jax.Array:
+        y = x.astype(jnp.float32)
+        if self.bias is not None:
+            y -= y.mean(-1, keepdims=True)
+        return y * jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self.epsilon)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = self.standardise(x) * self.scale[...]
+        return (y if self.bias is None else y + self.bias[...]).astype(x.dtype)

@@ -1,0 +1,80 @@
+"""Packs trees into rows of a few fixed lengths, and rows into batches."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dream_jax.data.batches import BatchPlan, Row, group_rows
+from dream_jax.data.types import Answer
+from dream_jax.decoder.trees import Tree, empty_rows, option_columns, write_tree
+
+
+def row_length_for(size: int, base: int) -> int:
+    """The first of 1, 2, 3, 4, 6, 8, 12... times `base` that fits. Each costs a compilation."""
+    needed = -(-size // base)
+    power = 1 << (needed - 1).bit_length()
+    return base * (3 * power // 4 if power >= 4 and needed <= 3 * power // 4 else power)
+
+
+def pack(sizes: Sequence[int], order: Sequence[int], base: int) -> dict[int, list[Row]]:
+    """Best-fit packing. Long trees open their rows first, so that short ones fill them up."""
+    rows: dict[int, list[Row]] = defaultdict(list)
+    open_rows: dict[int, list[list[int]]] = {}  # By the room that is left in them.
+    rooms: list[int] = []  # The keys of open_rows, sorted.
+    for tree in sorted(order, key=lambda tree: -row_length_for(sizes[tree], base)):
+        tightest = bisect.bisect_left(rooms, sizes[tree])
+        if tightest == len(rooms):
+            room = row_length_for(sizes[tree], base)
+            row: list[int] = []
+            rows[room].append(row)
+        else:
+            room = rooms[tightest]
+            row = open_rows[room].pop()
+            if not open_rows[room]:
+                del open_rows[room], rooms[tightest]
+        row.append(tree)
+        room -= sizes[tree]
+        if room not in open_rows:
+            open_rows[room] = []
+            bisect.insort(rooms, room)
+        open_rows[room].append(row)
+    return rows
+
+
+class PackedTrees:
+    """The decoder's `Examples`."""
+
+    def __init__(self, trees: Sequence[Tree], describe: Callable[[Tree], str]):
+        self.trees = trees
+        self.sizes = [tree.size for tree in trees]
+        self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
+        self._describe = describe
+
+    def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
+        order = np.argsort(self.sizes)[::-1] if rng is None else rng.permutation(len(self.sizes))
+        packed = pack(self.sizes, order.tolist(), length)
+        # A batch of longer rows has fewer, so that it needs about the same memory.
+        return group_rows(packed, {each: max(1, rows * length // each) for each in packed}, rng)
+
+    def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
+        fields = empty_rows(len(rows), length)
+        for n, row in enumerate(rows):
+            views = {name: values[n] for name, values in fields.items()}
+            at = 0
+            for tree in row:
+                at = write_tree(self.trees[tree], views, at)
+        return fields
+
+    def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
+        at = 0
+        for tree in row:
+            for branch, columns in option_columns(self.trees[tree], at):
+                yield branch.index, Answer(tuple(scores[columns].tolist()), branch.truncated)
+            at += self.sizes[tree]
+
+    def show(self) -> str:
+        """The first short tree with two speakers in view, or else the shortest."""
+        telling = (t for t in self.trees if len(set(t.trunk.speakers) - {0}) > 1 and t.size < 200)
+        return self._describe(next(telling, None) or min(self.trees, key=lambda tree: tree.size))

@@ -1,0 +1,16 @@
+"""The one exception that commands report without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A problem that the user can fix. The message names the cause and the cure."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """An error that suggests the nearest known name or, failing that, lists them all."""
+    known = sorted(known)
+    nearest = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    return UserError(f"Unknown {kind} '{name}'. {hint}")

@@ -1,0 +1,1 @@
+"""The predictions file, and everything that is computed from it."""

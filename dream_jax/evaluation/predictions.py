@@ -1,0 +1,125 @@
+"""The predictions folder: predictions.jsonl and metrics.json. docs/files.md has their fields."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dream_jax import files
+from dream_jax.data.types import Answer, Question, data_hash
+from dream_jax.errors import UserError
+from dream_jax.evaluation.statistics import accuracy_interval
+from dream_jax.version import VERSION
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    dialogue_id: str
+    question_index: int
+    scores: Sequence[float]
+    prediction: int
+    label: int | None
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Predictions:
+    rows: list[Prediction]
+    metrics: dict[str, Any]
+
+    @classmethod
+    def from_rows(cls, rows: list[Prediction], provenance: dict[str, Any]) -> "Predictions":
+        """Accuracy is over the questions that have an answer."""
+        labelled = [row for row in rows if row.label is not None]
+        correct = [row.prediction == row.label for row in labelled]
+        dialogues = [row.dialogue_id for row in labelled]
+        metrics = {
+            "format_version": FORMAT_VERSION,
+            "accuracy": sum(correct) / len(correct) if correct else None,
+            "interval": list(accuracy_interval(correct, dialogues)) if correct else None,
+            "count": len(rows),
+            "labelled": len(labelled),
+            "correct": sum(correct),
+            "truncated": sum(row.truncated for row in rows),
+            "version": VERSION,
+        }
+        return cls(rows, metrics | provenance)
+
+    @classmethod
+    def from_answers(
+        cls, questions: Sequence[Question], answers: Sequence[Answer], provenance: dict[str, Any]
+    ) -> "Predictions":
+        rows = [
+            Prediction(q.dialogue.id, q.index, a.scores, a.prediction, q.label, a.truncated)
+            for q, a in zip(questions, answers, strict=True)
+        ]
+        return cls.from_rows(rows, {"data_hash": data_hash(questions)} | provenance)
+
+    @property
+    def name(self) -> str:
+        return self.metrics["name"]
+
+    def write(self, folder: files.PathLike) -> None:
+        folder = files.as_path(folder)
+        lines = (
+            json.dumps({name: getattr(row, name) for name in row.__slots__}) for row in self.rows
+        )
+        # metrics.json goes first and comes back last, so it never describes other predictions.
+        (folder / "metrics.json").unlink(missing_ok=True)
+        files.write_text(folder / "predictions.jsonl", "\n".join(lines) + "\n")
+        files.write_json(folder / "metrics.json", self.metrics)
+
+    @classmethod
+    def read(cls, folder: files.PathLike) -> "Predictions":
+        """Also reads predictions.jsonl.gz."""
+        folder = files.as_path(folder)
+        if not (folder / "metrics.json").exists():
+            raise UserError(f"{folder} has no metrics.json. Name the --output of an evaluation.")
+        metrics = files.read_json(folder / "metrics.json")
+        files.check_format(metrics, FORMAT_VERSION, folder)
+        path, packed = folder / "predictions.jsonl", folder / "predictions.jsonl.gz"
+        lines = files.read_json_lines(packed if packed.exists() and not path.exists() else path)
+        try:
+            rows = [Prediction(*(line[each.name] for each in fields(Prediction))) for line in lines]
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged: a line lacks a field ({error}).") from None
+        if len(rows) != metrics["count"]:
+            raise UserError(f"{path} has {len(rows)} of its {metrics['count']} predictions.")
+        return cls(rows, metrics)
+
+
+def check_same_data(systems: Sequence[Predictions]) -> None:
+    first, *others = systems
+    for other in others:
+        if other.metrics["data_hash"] != first.metrics["data_hash"]:
+            raise UserError(
+                f"{first.name} and {other.name} were scored on different data ({_source(first)}, "
+                f"against {_source(other)}). Evaluate both on the same questions."
+            )
+
+
+def _source(system: Predictions) -> str:
+    return "{count} questions of {data}, hash {data_hash:.8}".format(**system.metrics)
+
+
+def summary_table(systems: Sequence[Predictions]) -> str:
+    rows = [("system", "accuracy", "95% interval", "correct", "questions", "truncated")]
+    for system in systems:
+        metrics = system.metrics
+        scored = ("-", "-", "-")
+        if metrics["labelled"]:
+            interval = "{:.1%} to {:.1%}".format(*metrics["interval"])
+            scored = (
+                f"{metrics['accuracy']:.1%}",
+                interval,
+                "{correct}/{labelled}".format(**metrics),
+            )
+        step = f" (step {metrics['step']})" if metrics.get("step") else ""
+        rows.append((system.name + step, *scored, str(metrics["count"]), str(metrics["truncated"])))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in rows
+    )

@@ -1,0 +1,55 @@
+"""Intervals and significance. Questions on one dialogue are not independent, so the dialogue is
+the unit throughout."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
+_RESAMPLES = 10_000
+
+
+class Comparison(NamedTuple):
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+
+
+def _by_dialogue(values: np.ndarray, dialogues: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of `values`, and the count of questions, in each dialogue."""
+    _, group = np.unique(dialogues, return_inverse=True)
+    return np.bincount(group, values), np.bincount(group)
+
+
+def accuracy_interval(correct: Sequence[bool], dialogues: Sequence[str]) -> tuple[float, float]:
+    """Wilson's 95% interval, with the count reduced by as much as dialogues inflate the variance."""
+    hits, sizes = _by_dialogue(np.asarray(correct, float), dialogues)
+    n, p = float(sizes.sum()), float(hits.sum() / sizes.sum())
+    if 0 < p < 1:
+        n /= max(1, np.square(hits - p * sizes).sum() / (n * p * (1 - p)))
+    centre, half = p + _Z**2 / (2 * n), _Z * np.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))
+    low, high = np.clip(np.array([centre - half, centre + half]) / (1 + _Z**2 / n), 0, 1)
+    return min(p, float(low)), max(p, float(high))
+
+
+def compare(
+    first: Sequence[bool],
+    second: Sequence[bool],
+    dialogues: Sequence[str],
+    resamples: int = _RESAMPLES,
+) -> Comparison:
+    """The first system's accuracy less the second's, on the same questions.
+
+    The 95% interval is a bootstrap over dialogues. The two-sided p-value comes from swapping the
+    systems within dialogues at random, which is exact if they are interchangeable.
+    """
+    gains, sizes = _by_dialogue(np.asarray(first, float) - np.asarray(second, float), dialogues)
+    # Dialogues with the same gain and size are alike, so it is enough to draw how many of each.
+    (gain, size), count = np.unique(np.stack([gains, sizes]), axis=1, return_counts=True)
+    rng = np.random.default_rng(0)
+    drawn = rng.multinomial(len(gains), count / count.sum(), resamples)
+    low, high = np.quantile(drawn @ gain / (drawn @ size), [0.025, 0.975])
+    swapped = (2 * rng.binomial(count, 0.5, (resamples, len(count))) - count) @ gain
+    p_value = (1 + np.sum(np.abs(swapped) >= abs(gains.sum()))) / (1 + resamples)
+    return Comparison(float(gains.sum() / sizes.sum()), (float(low), float(high)), float(p_value))

@@ -1,0 +1,34 @@
+"""The systems that need no training: random, word matching, SW and DSW."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from dream_jax.data.types import Answer, Question
+from dream_jax.lexical import scorer
+from dream_jax.lexical.views import views
+
+
+def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer]:
+    """`scores` is [questions, most options]."""
+    rows = zip(questions, scorer.settle_ties(scores).tolist(), strict=True)
+    return [Answer(tuple(row[: len(question.options)])) for question, row in rows]
+
+
+def rule_answers(system: str, questions: Sequence[Question], focused: bool = False) -> list[Answer]:
+    """With `focused`, each score is the mean over everyone's words and the target speaker's."""
+    problems, rows = views(questions, focused)
+    found = scorer.match(problems)
+    scores = {"wm": found.overlap, "sw": found.sw, "dsw": found.sw - found.d}[system]
+    return to_answers(questions, np.asarray(scores)[rows].mean(0))
+
+
+def random_answers(questions: Sequence[Question], seed: int) -> list[Answer]:
+    """A question's scores depend on the seed and on that question alone."""
+
+    def guess(question: Question) -> Answer:
+        rng = np.random.default_rng([seed, zlib.crc32(f"{question} {question.text}".encode())])
+        return Answer(tuple(rng.random(len(question.options)).tolist()))
+
+    return list(map(guess, questions))

@@ -1,0 +1,129 @@
+"""Saves and restores sharded state with Orbax, and keeps the best and the latest steps."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import orbax.checkpoint as ocp
+
+from dream_jax import files, runs
+from dream_jax.console import warn
+from dream_jax.errors import UserError
+from dream_jax.training import distributed
+from dream_jax.training.engine import Engine, State
+from dream_jax.training.learner import Learner
+
+_UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    """Flat names outlive changes to Optax's state classes."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+
+
+@jax.jit
+def _checksum(tree: Any) -> jax.Array:
+    """A wrapping sum of bit patterns, which is the same on any mesh."""
+    bits = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(tree))
+    return sum((each.sum() for each in bits), jnp.uint32(0))
+
+
+def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
+    """Reads `params` or `optimizer` into the shardings of `abstract`, whatever mesh saved it."""
+    wanted = _by_name(abstract)
+    if not wanted:  # Plain SGD has no state.
+        return abstract
+
+    def damaged(cause: str) -> UserError:
+        return UserError(f"The checkpoint {checkpoint.path} is damaged: {cause}.")
+
+    def read() -> dict[str, jax.Array]:
+        # Each process reads alone, so that one which fails leaves no other at a barrier.
+        alone = ocp.options.MultiprocessingOptions(None, {jax.process_index()})
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        try:
+            return handler.restore(checkpoint.path / item, args=ocp.args.StandardRestore(wanted))
+        except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
+            raise damaged(f"its {item} do not open ({str(error)[:120]})") from error
+
+    arrays = distributed.together(read)
+    if int(_checksum(arrays)) != checkpoint.info["checksums"][item]:
+        raise damaged(f"its {item} fail their checksum")
+    return jax.tree.unflatten(jax.tree.structure(abstract), [arrays[name] for name in wanted])
+
+
+def restore_state(checkpoint: runs.Checkpoint, engine: Engine) -> State:
+    items = engine.abstract_state._asdict().items()
+    return State(*(restore(checkpoint, item, abstract) for item, abstract in items))
+
+
+def set_aside_after(run: runs.Run, step: int) -> None:
+    """Clears the way for the steps to come. Damaged checkpoints are renamed, never deleted."""
+    whole = run.step_folders()
+    for folder in list(run.checkpoints_folder.glob("*")):
+        if folder in whole and int(folder.name) > step:
+            aside = folder.with_name(f"{folder.name}.damaged-{uuid.uuid4().hex[:6]}")
+            folder.rename(aside)
+            warn(f"Moved the damaged checkpoint to {aside}.")
+        elif folder not in whole and (
+            folder.name.isdecimal() or any(map(folder.match, _UNFINISHED))
+        ):
+            folder.rmtree()
+
+
+class Saver:
+    """Writes in the background. Old steps go only once a newer one is whole."""
+
+    def __init__(self, run: runs.Run, learner: Learner):
+        self._run, self._learner = run, learner
+        self._checkpointer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+
+    def save(self, step: int, state: State, dev_accuracy: float | None) -> None:
+        trees = {item: _by_name(tree) for item, tree in state._asdict().items()}
+        info = runs.checkpoint_info(self._learner.config, step, dev_accuracy)
+        info["checksums"] = {item: int(_checksum(tree)) for item, tree in trees.items() if tree}
+        items = ocp.args.Composite(
+            info=ocp.args.JsonSave(info),
+            model=ocp.args.JsonSave(self._learner.to_json()),
+            **{item: ocp.args.StandardSave(tree) for item, tree in trees.items() if tree},
+        )
+        with self._reporting():
+            self._checkpointer.wait_until_finished()
+            self._prune()
+            self._checkpointer.save(self._run.checkpoints_folder / str(step), args=items)
+
+    def check(self) -> None:
+        """Raises if a save in the background has failed."""
+        with self._reporting():
+            self._checkpointer.check_for_errors()
+
+    def close(self) -> None:
+        with self._reporting():
+            self._checkpointer.close()
+            self._prune()
+
+    def _prune(self) -> None:
+        checkpoints = self._run.checkpoints() if distributed.is_leader() else []
+        for old in checkpoints[: -self._learner.config.train.keep_checkpoints]:
+            if old is runs.best_of(checkpoints):
+                continue
+            # First it stops counting as a checkpoint, in one step that a crash cannot split.
+            if files.is_remote(old.path):
+                (old.path / runs.COMMIT_FILE).unlink()
+                old.path.rmtree()
+            else:
+                old.path.rename(old.path.with_suffix(".deleting")).rmtree()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # As in `restore`.
+            raise UserError(
+                f"Could not write a checkpoint in {self._run.path}: {str(error)[:200]}. If the "
+                "disk is full, make room. The same command resumes from the last whole step."
+            ) from error

@@ -1,0 +1,184 @@
+"""A learner on a mesh: its sharded state, its compiled training step and its scoring."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import NamedSharding, PartitionSpec
+from tqdm import tqdm
+
+from dream_jax.data.batches import BatchPlan, Examples
+from dream_jax.data.types import Answer
+from dream_jax.dropout import Dropout
+from dream_jax.errors import UserError
+from dream_jax.parameters import Params
+from dream_jax.training import sharding
+from dream_jax.training.learner import Batch, Learner
+from dream_jax.training.optimizer import update_direction
+
+Metrics = dict[str, jax.Array]
+
+
+class State(NamedTuple):
+    """What a step changes. Frozen parameters travel beside it."""
+
+    params: Params
+    optimizer: optax.OptState
+
+
+class Engine:
+    def __init__(self, learner: Learner, devices: Sequence[jax.Device] | None = None):
+        self.learner, self.config = learner, learner.config.train
+        self.mesh = sharding.make_mesh(
+            learner.config.mesh, learner.shapes, learner.tensor_parallel_limit, devices
+        )
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self._direction = update_direction(self.config)
+        self._row_devices = sharding.row_devices(self.mesh)
+
+        # Shapes, types and shardings, with no memory behind them.
+        self.abstract_frozen = self._abstract(learner.frozen, learner.dtype)
+        params = self._abstract(learner.shapes.keys() - learner.frozen, np.dtype(np.float32))
+        optimizer = jax.tree.map_with_path(
+            lambda path, leaf: (
+                params[path[-1].key] if leaf.ndim else leaf.update(sharding=self.replicated)
+            ),
+            jax.eval_shape(self._direction.init, params),
+        )
+        self.abstract_state = State(params, optimizer)
+        self._state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
+
+        self.train_step = jax.jit(
+            self._train_step,
+            out_shardings=(self._state_shardings, self.replicated),
+            donate_argnums=0,
+        )
+        self.score_step = jax.jit(self._score_step, out_shardings=self.replicated)
+
+    def _abstract(self, names: Iterable[str], dtype: np.dtype) -> dict[str, Any]:
+        return {
+            name: jax.ShapeDtypeStruct(
+                self.learner.shapes[name],
+                dtype,
+                sharding=sharding.parameter_sharding(self.mesh, name),
+            )
+            for name in sorted(names)
+        }
+
+    def initial_parameters(self, frozen_only: bool = False) -> tuple[Params, Params]:
+        """The trained and the frozen parameters, each read straight into its shards."""
+        abstract = self.abstract_state.params | self.abstract_frozen
+        trained = {
+            name: sharding.place(value, abstract[name].sharding, abstract[name].dtype)
+            for name, value in self.learner.initial_values(frozen_only)
+        }
+        frozen = {name: trained.pop(name) for name in self.abstract_frozen}
+        return trained, frozen
+
+    def new_state(self, params: Params) -> State:
+        init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
+        return State(params, init(params))
+
+    def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> Batch:
+        """Arrays of [accumulation, rows, ...]. This host builds only its own devices' rows."""
+        per_device = math.ceil(plan.size / (accumulation * self._row_devices))
+        rows = per_device * self._row_devices
+        micro_batches = math.ceil(plan.size / rows)
+
+        @functools.cache
+        def shard(first: int) -> dict[str, np.ndarray]:
+            numbers = [
+                m * rows + first + n for m in range(micro_batches) for n in range(per_device)
+            ]
+            held = [plan.rows[n] if n < len(plan.rows) else () for n in numbers]
+            return {
+                name: values.reshape(micro_batches, per_device, *values.shape[1:])
+                for name, values in examples.arrays(held, plan.length).items()
+            }
+
+        def field(name: str, row_shape: tuple[int, ...]) -> jax.Array:
+            return jax.make_array_from_callback(
+                (micro_batches, rows, *row_shape),
+                sharding.row_sharding(self.mesh, axis=1),
+                lambda index: shard(index[1].start or 0)[name],
+            )
+
+        return {k: field(k, v.shape[1:]) for k, v in examples.arrays([()], plan.length).items()}
+
+    def _constrain(self, x: jax.Array) -> jax.Array:
+        return jax.lax.with_sharding_constraint(x, sharding.row_sharding(self.mesh))
+
+    def gradients(
+        self, params: Params, frozen: Params, batch: Batch, seed: jax.Array, step: jax.Array
+    ) -> tuple[Params, Metrics]:
+        """Means over the real questions of the global batch, however its rows are divided."""
+        questions = batch["is_answer"].sum()
+        micro_batches, rows = batch["is_answer"].shape[:2]
+        step_key = jax.random.fold_in(jax.random.key(seed), step)
+        keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(
+            jnp.arange(micro_batches * rows)
+        ).reshape(micro_batches, rows)
+
+        def loss(params: Params, micro: Batch, key_B: jax.Array) -> tuple[jax.Array, Metrics]:
+            sums = self.learner.losses(
+                params | frozen, micro, Dropout(key_B), self._constrain, self._row_devices
+            )
+            means = {name: total / questions for name, total in sums.items()}
+            return means["loss"], means
+
+        def one(inputs: tuple[Batch, jax.Array]) -> tuple[Params, Metrics]:
+            return jax.grad(loss, has_aux=True)(params, *inputs)
+
+        first = jax.tree.map(lambda x: x[0], (batch, keys))
+        if micro_batches == 1:
+            grads, metrics = one(first)
+        else:
+            (grads, metrics), _ = jax.lax.scan(
+                lambda total, inputs: (optax.tree.add(total, one(inputs)), None),
+                optax.tree.zeros_like(jax.eval_shape(one, first)),
+                (batch, keys),
+            )
+        return grads, metrics | {"questions": questions}
+
+    def _train_step(
+        self,
+        state: State,
+        frozen: Params,
+        batch: Batch,
+        seed: jax.Array,
+        step: jax.Array,
+        learning_rate: jax.Array,
+    ) -> tuple[State, Metrics]:
+        grads, metrics = self.gradients(state.params, frozen, batch, seed, step)
+        norm = optax.tree.norm(grads)
+        if self.config.clip_norm:
+            grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
+        direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
+        params = optax.tree.add_scale(state.params, -learning_rate, direction)
+        return State(params, optimizer), metrics | {"gradient_norm": norm}
+
+    def _score_step(self, params: Params, batch: Batch) -> jax.Array:
+        rows = {name: values[0] for name, values in batch.items()}
+        return self.learner.scores(params, rows, self._constrain, self._row_devices)
+
+    def answer(self, params: Params, examples: Examples) -> list[Answer]:
+        """Scores every question once. Every host gets all the answers."""
+        rows = max(math.ceil(self.config.rows / self.config.accumulation), self._row_devices)
+        plans = examples.plan(rows, self.config.row_length, None)
+        answers: dict[int, Answer] = {}
+        quiet = True if jax.process_index() else None  # None shows a bar only on a terminal.
+        pending = (self.score_step(params, self.batch(examples, plan)) for plan in plans)
+        upcoming = next(pending)
+        for plan in tqdm(plans, desc="scoring", unit="batch", leave=False, disable=quiet):
+            # The next batch is under way while the host reads this one.
+            scores, upcoming = upcoming, next(pending, None)
+            for row, row_scores in zip(plan.rows, np.asarray(scores), strict=False):
+                answers.update(examples.answers(row, row_scores))
+        if not all(math.isfinite(score) for each in answers.values() for score in each.scores):
+            raise UserError("The model's scores are not finite: its training has diverged.")
+        return [answers[n] for n in range(len(answers))]

@@ -1,0 +1,74 @@
+"""Where training starts: a run's newest sound checkpoint, another run's weights, or step 0."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dream_jax import runs
+from dream_jax.config import Config
+from dream_jax.console import warn
+from dream_jax.data.types import Question
+from dream_jax.errors import UserError
+from dream_jax.parameters import Params
+from dream_jax.training import checkpoints, distributed
+from dream_jax.training.engine import Engine, State
+from dream_jax.training.learner import new_learner, saved_learner
+
+
+class Start(NamedTuple):
+    engine: Engine
+    state: State
+    frozen: Params
+    step: int
+
+
+def find_start(config: Config, run: runs.Run, questions: Sequence[Question]) -> Start:
+    if run.step_folders():
+        return _resume(config, run)
+    if run.record_file.exists():
+        distributed.say(f"{run.path} holds no checkpoint, so training starts from step 0.")
+    if config.train.init_from:
+        return _from_other_run(config)
+    engine = Engine(distributed.together(lambda: new_learner(config, questions)))
+    params, frozen = distributed.together(engine.initial_parameters)
+    return Start(engine, engine.new_state(params), frozen, 0)
+
+
+def _resume(config: Config, run: runs.Run) -> Start:
+    for folder in reversed(run.step_folders()):
+        try:
+            checkpoint = runs.Checkpoint.open(folder)
+            record = checkpoint.model()
+        except UserError as error:
+            warn(f"{error} Trying the checkpoint before it.")
+            continue
+        engine = Engine(saved_learner(config, record))  # A mesh that does not fit is no damage.
+        try:
+            state = checkpoints.restore_state(checkpoint, engine)
+        except UserError as error:
+            warn(f"{error} Trying the checkpoint before it.")
+            continue
+        return Start(engine, state, engine.initial_parameters(frozen_only=True)[1], checkpoint.step)
+    raise UserError(
+        f"None of the checkpoints in {run.path} opens, and starting over would hide that. "
+        "Restore one from a copy, or use a new --workdir."
+    )
+
+
+def _from_other_run(config: Config) -> Start:
+    """Takes the other run's weights and tokenizer, with a fresh optimiser."""
+    source = runs.find_checkpoint(config.train.init_from)
+    mismatch = UserError(
+        f"config.train.init_from: {source.path} holds a different model. Use the system and the "
+        "model settings that it was trained with."
+    )
+    theirs = source.config
+    if (theirs.system, theirs.model.backbone) != (config.system, config.model.backbone):
+        raise mismatch
+    record = source.model()
+    learner, their_learner = saved_learner(config, record), saved_learner(theirs, record)
+    if (learner.shapes, learner.frozen) != (their_learner.shapes, their_learner.frozen):
+        raise mismatch
+    engine = Engine(learner)
+    params = checkpoints.restore(source, "params", engine.abstract_state.params)
+    frozen = engine.initial_parameters(frozen_only=True)[1]
+    return Start(engine, engine.new_state(params), frozen, 0)

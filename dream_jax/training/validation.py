@@ -1,0 +1,48 @@
+"""Dev accuracy during a run, with DSW's on the same questions beside it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dream_jax.data.types import Question, accuracy
+from dream_jax.lexical.systems import rule_answers
+from dream_jax.parameters import Params
+from dream_jax.training.engine import Engine
+
+
+def fixed_subset(questions: Sequence[Question], count: int) -> Sequence[Question]:
+    """The same questions for every run. Dialogues stay whole, since that is what packs well."""
+    if not count or count >= len(questions):
+        return questions
+    dialogues = list(dict.fromkeys(question.dialogue for question in questions))
+    rank = dict(zip(dialogues, np.random.default_rng(0).permutation(len(dialogues)), strict=True))
+    return sorted(questions, key=lambda question: rank[question.dialogue])[:count]
+
+
+class Validator:
+    def __init__(self, engine: Engine, dev: Sequence[Question]):
+        self._engine = engine
+        self._questions = fixed_subset(dev, engine.config.eval_questions)
+        self._examples = engine.learner.encode(self._questions)
+
+    @functools.cached_property
+    def _baseline(self) -> float:
+        return accuracy(self._questions, rule_answers("dsw", self._questions))
+
+    def measure(self, params: Params) -> dict[str, Any]:
+        answers = self._engine.answer(params, self._examples)
+        return {
+            "dev_accuracy": accuracy(self._questions, answers),
+            "dev_count": len(answers),
+            "dsw_accuracy": self._baseline,
+        }
+
+
+def out_of_patience(records: Sequence[dict[str, Any]], patience: int) -> bool:
+    """Whether the last `patience` evaluations all failed to beat the best before them."""
+    if not patience:
+        return False
+    history = [record["dev_accuracy"] for record in records if "dev_accuracy" in record]
+    return len(history) > patience and max(history[-patience:]) <= max(history[:-patience])

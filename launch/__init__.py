@@ -1,0 +1,1 @@
+"""One thin absl script per command. Only this package defines or reads flags."""

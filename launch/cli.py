@@ -1,0 +1,119 @@
+"""What the commands share: their common flags, their help and how they fail."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from absl import flags
+
+from dream_jax.config import Config, flatten
+from dream_jax.errors import UserError, unknown_name
+
+FLAGS = flags.FLAGS
+
+
+def define_config_flags() -> None:
+    flags.DEFINE_string(
+        "config",
+        None,
+        "A built-in config's name, or a Python file. Override any of its keys with a dotted "
+        "flag, such as --config.train.seed=1. --helpfull lists the keys.",
+    )
+    for key, default in flatten(Config()).items():
+        define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
+        define(f"config.{key}", None, "See docs/configs.md.")
+
+
+def define_data_flags(split: bool = True) -> None:
+    flags.DEFINE_string(
+        "data", None, "sample, dream, a folder with train, dev and test files, or one file."
+    )
+    if split:
+        flags.DEFINE_string("split", "dev", "train, dev or test. One file has no splits.")
+
+
+def define_cluster_flags() -> None:
+    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to start several by hand.")
+    flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.")
+    flags.DEFINE_integer("process_id", None, "With --coordinator: this one's number, from 0.")
+    flags.DEFINE_enum("cluster", None, ["tpu", "slurm"], "Detect the processes instead.")
+
+
+def config_overrides() -> dict[str, Any]:
+    values = {key: FLAGS[f"config.{key}"].value for key in flatten(Config())}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def require(*names: str) -> None:
+    if missing := [f"--{name}" for name in names if not FLAGS[name].value]:
+        raise UserError(f"This command needs {' and '.join(missing)}. See --help.")
+
+
+def start_jax() -> None:
+    """Call before anything touches a device."""
+    from dream_jax import runtime
+
+    runtime.keep_freed_memory()
+    runtime.use_compilation_cache()
+    if "cluster" in FLAGS:
+        runtime.join_cluster(
+            FLAGS.cluster, FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id
+        )
+
+
+def _help(with_config_keys: bool) -> str:
+    lines = [str(sys.modules["__main__"].__doc__).strip(), "", "Flags:"]
+    for name in _own_flags():
+        flag = FLAGS[name]
+        if not name.startswith("config."):
+            default = f" (default: {flag.default})" if flag.default else ""
+            lines += [f"  --{name}", flags.text_wrap(f"{flag.help}{default}", 100, " " * 6)]
+        elif with_config_keys:
+            lines.append(f"  --{name}")
+    return "\n".join([*lines, "  --flagfile", "      A file of further flags, one on each line."])
+
+
+def _own_flags() -> list[str]:
+    return [
+        flag.name
+        for module, defined in FLAGS.flags_by_module_dict().items()
+        if module == sys.argv[0] or module.startswith("dream_jax")
+        for flag in defined
+    ]
+
+
+def _parse_flags() -> None:
+    if asked := {"-h", "--help", "--helpfull"}.intersection(sys.argv):
+        print(_help("--helpfull" in asked))
+        sys.exit(0)
+    try:
+        _, *stray = FLAGS(sys.argv)
+    except flags.UnrecognizedFlagError as error:
+        known = [f"--{name}" for name in _own_flags()]
+        raise unknown_name("flag", f"--{error.flagname}", known) from None
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+    if stray:
+        raise UserError(f"Unexpected argument '{stray[0]}'. Flags are written --name=value.")
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+    os._exit(status)  # A normal exit would wait for the other hosts, which may never come.
+
+
+def run(main: Callable[[], None]) -> None:
+    try:
+        _parse_flags()
+        logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax and TFDS narrate every move.
+        main()
+    except (UserError, OSError) as error:
+        _fail(f"Error: {error}", 1)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    except Exception:
+        _fail(traceback.format_exc(), 1)

@@ -1,0 +1,56 @@
+"""Measures the accuracy of a checkpoint, or of a system that needs no training.
+
+Example:
+  dream-jax evaluate --checkpoint=runs/ftlmpp --data=dream --split=dev --output=runs/ftlmpp/dev
+"""
+
+from absl import flags
+
+from dream_jax.errors import UserError
+from dream_jax.launch import cli, scoring
+
+scoring.define_flags()
+flags.DEFINE_enum(
+    "steps",
+    "best",
+    ["best", "all", "follow"],
+    "With a run folder: its best step, all that it keeps, or those and each new one until the "
+    "run finishes. The last two write to OUTPUT/STEP.",
+)
+FLAGS = flags.FLAGS
+
+
+def main() -> None:
+    split = scoring.start()
+    from dream_jax import runs, systems
+    from dream_jax.data.sources import require_answers
+    from dream_jax.evaluation.predictions import summary_table
+    from dream_jax.evaluation.scoring import score, score_steps
+    from dream_jax.training.distributed import is_leader, say
+
+    require_answers(split.questions, FLAGS.data, "Add it, or use the predict command.")
+    if FLAGS.steps == "best":
+        results = iter([score(scoring.load_system(), split)])
+    elif FLAGS.checkpoint:
+        run, follow = runs.Run(FLAGS.checkpoint), FLAGS.steps == "follow"
+        results = score_steps(run, cli.config_overrides(), split, follow)
+    else:
+        raise UserError(f"--steps={FLAGS.steps} needs a run folder as --checkpoint.")
+
+    table = []
+    for result in results:
+        table.append(result)
+        if FLAGS.output and is_leader():
+            step = "" if FLAGS.steps == "best" else f"/{result.metrics['step']}"
+            result.write(FLAGS.output + step)
+        if FLAGS.steps == "follow":
+            say("Step {step}: {accuracy:.1%}".format(**result.metrics))
+    if table[0].metrics["config"]["system"] in systems.NEURAL:
+        table.append(score(systems.load("dsw"), split))
+    say(summary_table(table))
+    if FLAGS.data == "sample":
+        say("The sample is too small to measure accuracy. For real figures, use --data=dream.")
+
+
+if __name__ == "__main__":
+    cli.run(main)

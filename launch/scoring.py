@@ -1,0 +1,51 @@
+"""The flags and steps that `evaluate` and `predict` share."""
+
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from dream_jax.config import load_config
+from dream_jax.errors import UserError
+from dream_jax.launch import cli
+
+if TYPE_CHECKING:
+    from dream_jax.evaluation.scoring import Split
+    from dream_jax.systems import System
+
+FLAGS = flags.FLAGS
+
+
+def define_flags() -> None:
+    cli.define_config_flags()
+    flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
+    cli.define_data_flags()
+    flags.DEFINE_string("output", None, "A folder for predictions.jsonl and metrics.json.")
+    cli.define_cluster_flags()
+
+
+def start() -> "Split":
+    """Checks the flags, starts JAX and reads the questions, all before any model is loaded."""
+    if bool(FLAGS.config) == bool(FLAGS.checkpoint):
+        raise UserError("Give either --config or --checkpoint. See --help.")
+    cli.require("data")
+    cli.start_jax()
+    from dream_jax import files
+    from dream_jax.evaluation.scoring import Split
+    from dream_jax.training import distributed
+
+    split = distributed.together(lambda: Split.load(FLAGS.data, FLAGS.split))
+    distributed.check_same_everywhere("the data", [str(each) for each in split.questions])
+    if FLAGS.output:  # Find out now, and not after the scoring, that it cannot be written.
+        distributed.by_leader(
+            lambda: files.as_path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+        )
+    return split
+
+
+def load_system() -> "System":
+    from dream_jax import runs, systems
+
+    if FLAGS.checkpoint:
+        checkpoint = runs.find_checkpoint(FLAGS.checkpoint)
+        return systems.from_checkpoint(checkpoint, cli.config_overrides())
+    return systems.from_config(load_config(FLAGS.config, cli.config_overrides()))
