@@ -1,1 +1,27 @@
-"""Multiple-choice reading comprehension over dialogues."""
+"""Multiple-choice reading comprehension over dialogues.
+
+The names below are the whole public API; docs/python.md describes them. Each is imported on
+first use, so that `dream-jax --help` does not wait for JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from dream_jax.version import VERSION as __version__
+
+_HOMES = {
+    "Config": "config",
+    "UserError": "errors",
+    "evaluate": "evaluation.scoring",
+    "load": "systems",
+    "load_config": "config",
+    "load_questions": "data.sources",
+    "train": "experiment",
+}
+__all__ = [*_HOMES, "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dream_jax' has no attribute '{name}'")
+    return getattr(import_module(f"dream_jax.{_HOMES[name]}"), name)

@@ -8,6 +8,10 @@ class UserError(Exception):
     """A problem that the user can fix. The message names the cause and the cure."""
 
 
+class DamagedError(UserError):
+    """A file that we wrote is missing or corrupt, so an earlier checkpoint may stand in."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """An error that suggests the nearest known name or, failing that, lists them all."""
     known = sorted(known)

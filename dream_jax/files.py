@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 from etils import epath
 
-from dream_jax.errors import UserError
+from dream_jax.errors import DamagedError, UserError
 
 PathLike = str | os.PathLike[str]
 
@@ -58,9 +58,9 @@ def _reading(path: epath.Path) -> Iterator[bytes]:
     try:
         yield gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        raise UserError(f"{path} is missing.") from None
+        raise DamagedError(f"{path} is missing.") from None
     except (ValueError, EOFError) as error:
-        raise UserError(f"{path} is damaged: {error}.") from None
+        raise DamagedError(f"{path} is damaged: {error}.") from None
 
 
 def read_text(path: epath.Path) -> str:
@@ -82,10 +82,10 @@ def read_json_lines(path: epath.Path) -> list[Any]:
         return [json.loads(line) for line in content.splitlines() if line.strip()]
 
 
-def check_format(record: dict[str, Any], newest: int, source: PathLike) -> None:
-    version = record.get("format_version")
+def check_format(record: Any, newest: int, source: PathLike) -> None:
+    version = record.get("format_version") if isinstance(record, dict) else None
     if not isinstance(version, int):
-        raise UserError(f"{source} has no format version, so dream_jax did not write it.")
+        raise DamagedError(f"{source} is damaged, or not ours: it has no format version.")
     if version > newest:
         raise UserError(
             f"{source} has format version {version}, and this release reads up to {newest}. "

@@ -9,7 +9,7 @@ from etils import epath
 from dream_jax import files
 from dream_jax.config import Config, config_names, flatten, unflatten
 from dream_jax.console import warn
-from dream_jax.errors import UserError
+from dream_jax.errors import DamagedError, UserError
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 1
@@ -87,7 +87,7 @@ class Run:
         for folder in self.step_folders():
             try:
                 found.append(Checkpoint.open(folder))
-            except UserError as error:
+            except DamagedError as error:
                 warn(f"Passing over checkpoint {folder.name}: {error}")
         return found
 

@@ -16,9 +16,9 @@ from dream_jax.lexical.systems import random_answers, rule_answers
 NEURAL = ("decoder",)
 
 # A checkpoint opens on whatever hardware is at hand, not on the one that trained it.
-_HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype", "train.row_length", "train.rows")
+_HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype")
 # These leave the weights as they are, so they may differ from a checkpoint's.
-_READING_KEYS = ("name", "hide_dialogue", "model.max_tokens", "model.truncation")
+_READING_KEYS = ("name", "hide_dialogue", "model.max_tokens", "model.truncation", "train.row")
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,20 @@ def from_config(config: Config) -> System:
 
 
 def from_checkpoint(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -> System:
-    saved = checkpoint.info["config"]
-    portable = {
-        key: value for key, value in saved.items() if not key.startswith(_HARDWARE_KEYS[:3])
-    }
+    return _build(checkpoint_config(checkpoint, overrides), checkpoint)
+
+
+def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -> Config:
+    saved = flatten(checkpoint.config)
+    portable = {key: value for key, value in saved.items() if not key.startswith(_HARDWARE_KEYS)}
     config = unflatten({**portable, **overrides})
     allowed = _HARDWARE_KEYS + _READING_KEYS
-    trained, now = flatten(checkpoint.config), flatten(config)
-    if fixed := [
-        key for key in overrides if not key.startswith(allowed) and now[key] != trained[key]
-    ]:
-        raise UserError(
-            f"config.{fixed[0]} is fixed by the checkpoint. These can change: {', '.join(allowed)}."
-        )
-    return _build(config, checkpoint)
+    for key, value in flatten(config).items():
+        if value != saved[key] and not key.startswith(allowed):
+            raise UserError(
+                f"config.{key} is fixed by the checkpoint. These can change: {', '.join(allowed)}."
+            )
+    return config
 
 
 def _build(config: Config, checkpoint: runs.Checkpoint | None) -> System:

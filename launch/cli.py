@@ -109,7 +109,7 @@ def _fail(message: str, status: int) -> NoReturn:
 def run(main: Callable[[], None]) -> None:
     try:
         _parse_flags()
-        logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax and TFDS narrate every move.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax and TFDS narrate every move.
         main()
     except (UserError, OSError) as error:
         _fail(f"Error: {error}", 1)

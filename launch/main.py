@@ -8,7 +8,7 @@ from pathlib import Path
 from dream_jax.errors import unknown_name
 from dream_jax.version import VERSION
 
-COMMANDS = ("train", "evaluate", "predict", "prepare")
+COMMANDS = ("train", "evaluate", "predict", "prepare", "compile", "export")
 
 
 def _summary(command: str) -> str:

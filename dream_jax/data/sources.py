@@ -8,7 +8,7 @@ from pathlib import Path
 from etils import epath
 
 from dream_jax import files
-from dream_jax.data import json_files, tables
+from dream_jax.data import annotations, json_files, tables
 from dream_jax.data.records import MAX_FILE_BYTES, Record, to_questions
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError, unknown_name
@@ -60,6 +60,16 @@ def load_questions(data: files.PathLike, split: str = "dev") -> list[Question]:
     if not questions:
         raise UserError(f"{paths[0] if paths else path / split} holds no questions.")
     return questions
+
+
+def load_annotations(data: files.PathLike, split: str) -> annotations.Annotations:
+    """Question types come with DREAM, or lie in a data folder's `annotation`."""
+    if data == "dream":
+        from dream_jax.data import dream
+
+        return dream.annotations(split)
+    paths = [data_path(data) / name for name in annotations.file_names(split)]
+    return annotations.read_annotations([path for path in paths if path.exists()])
 
 
 def require_answers(questions: Sequence[Question], data: files.PathLike, cure: str) -> None:

@@ -91,6 +91,13 @@ def load_backbone(config: ModelConfig) -> Backbone:
     return Backbone(model.name, model.revision, model.config(), tokenizer, pin)
 
 
+def load_shape(config: ModelConfig) -> Backbone:
+    """A backbone that can be compiled but not run. It needs nothing but config.json."""
+    name = config.backbone
+    shape = BUILT_IN.get(name) or hub.find_model(name, config.revision, weights=False).config()
+    return Backbone(name, "", shape, Tokenizer(models.BPE()))
+
+
 def tiny_tokenizer() -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

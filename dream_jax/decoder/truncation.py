@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from dream_jax.data.types import Dialogue, Question
+from dream_jax.lexical.relevance import turn_relevance
 
 Turns = Sequence[list[int]]  # The tokens of each turn.
 
@@ -16,8 +17,6 @@ def shorten(
     sizes = {dialogue: sum(map(len, ids)) for dialogue, ids in turns.items()}
     overlong = [n for n, each in enumerate(questions) if sizes[each.dialogue] > rooms[n]]
     if how == "relevant" and overlong:
-        from dream_jax.lexical.relevance import turn_relevance
-
         relevance = turn_relevance([questions[n] for n in overlong])
         orders = [np.argsort(-each, kind="stable").tolist() for each in relevance]
     else:

@@ -11,7 +11,7 @@ import orbax.checkpoint as ocp
 
 from dream_jax import files, runs
 from dream_jax.console import warn
-from dream_jax.errors import UserError
+from dream_jax.errors import DamagedError, UserError
 from dream_jax.training import distributed
 from dream_jax.training.engine import Engine, State
 from dream_jax.training.learner import Learner
@@ -38,8 +38,8 @@ def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
     if not wanted:  # Plain SGD has no state.
         return abstract
 
-    def damaged(cause: str) -> UserError:
-        return UserError(f"The checkpoint {checkpoint.path} is damaged: {cause}.")
+    def damaged(cause: str) -> DamagedError:
+        return DamagedError(f"The checkpoint {checkpoint.path} is damaged: {cause}.")
 
     def read() -> dict[str, jax.Array]:
         # Each process reads alone, so that one which fails leaves no other at a barrier.

@@ -15,7 +15,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from dream_jax import console
-from dream_jax.errors import UserError
+from dream_jax.errors import DamagedError, UserError
 
 T = TypeVar("T")
 
@@ -45,10 +45,11 @@ def together(action: Callable[[], T]) -> T:
     try:
         result = action()
     except UserError as error:
-        gather(str(error))
+        gather([str(error), isinstance(error, DamagedError)])
         raise
     if failures := list(filter(None, gather(None))):
-        raise UserError(failures[0])
+        message, is_damage = failures[0]
+        raise (DamagedError if is_damage else UserError)(message)
     return result
 
 

@@ -84,31 +84,41 @@ class Engine:
         init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
         return State(params, init(params))
 
+    def abstract_batch(
+        self, examples: Examples, plan: BatchPlan, accumulation: int
+    ) -> dict[str, jax.ShapeDtypeStruct]:
+        """Each field is [micro-batches, rows, ...], with empty rows to divide it evenly."""
+        rows = math.ceil(plan.size / (accumulation * self._row_devices)) * self._row_devices
+        return {
+            name: jax.ShapeDtypeStruct(
+                (math.ceil(plan.size / rows), rows, *empty.shape[1:]),
+                empty.dtype,
+                sharding=sharding.row_sharding(self.mesh, axis=1),
+            )
+            for name, empty in examples.arrays([()], plan.length).items()
+        }
+
     def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> Batch:
-        """Arrays of [accumulation, rows, ...]. This host builds only its own devices' rows."""
-        per_device = math.ceil(plan.size / (accumulation * self._row_devices))
-        rows = per_device * self._row_devices
-        micro_batches = math.ceil(plan.size / rows)
+        """This host builds only its own devices' rows."""
+        abstract = self.abstract_batch(examples, plan, accumulation)
+        micro_batches, rows = abstract["is_answer"].shape[:2]
+        numbers = np.arange(micro_batches * rows).reshape(micro_batches, rows)
 
         @functools.cache
-        def shard(first: int) -> dict[str, np.ndarray]:
-            numbers = [
-                m * rows + first + n for m in range(micro_batches) for n in range(per_device)
-            ]
-            held = [plan.rows[n] if n < len(plan.rows) else () for n in numbers]
+        def shard(start: int | None, stop: int | None) -> dict[str, np.ndarray]:
+            held = [plan.rows[n] if n < len(plan.rows) else () for n in numbers[:, start:stop].flat]
             return {
-                name: values.reshape(micro_batches, per_device, *values.shape[1:])
+                name: values.reshape(micro_batches, -1, *values.shape[1:])
                 for name, values in examples.arrays(held, plan.length).items()
             }
 
-        def field(name: str, row_shape: tuple[int, ...]) -> jax.Array:
+        def field(name: str) -> jax.Array:
+            shape, placement = abstract[name].shape, abstract[name].sharding
             return jax.make_array_from_callback(
-                (micro_batches, rows, *row_shape),
-                sharding.row_sharding(self.mesh, axis=1),
-                lambda index: shard(index[1].start or 0)[name],
+                shape, placement, lambda index: shard(index[1].start, index[1].stop)[name]
             )
 
-        return {k: field(k, v.shape[1:]) for k, v in examples.arrays([()], plan.length).items()}
+        return {name: field(name) for name in abstract}
 
     def _constrain(self, x: jax.Array) -> jax.Array:
         return jax.lax.with_sharding_constraint(x, sharding.row_sharding(self.mesh))

@@ -7,7 +7,7 @@ from dream_jax import runs
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.types import Question
-from dream_jax.errors import UserError
+from dream_jax.errors import DamagedError, UserError
 from dream_jax.parameters import Params
 from dream_jax.training import checkpoints, distributed
 from dream_jax.training.engine import Engine, State
@@ -34,17 +34,11 @@ def find_start(config: Config, run: runs.Run, questions: Sequence[Question]) -> 
 
 
 def _resume(config: Config, run: runs.Run) -> Start:
-    for folder in reversed(run.step_folders()):
+    for checkpoint in reversed(run.checkpoints()):
         try:
-            checkpoint = runs.Checkpoint.open(folder)
-            record = checkpoint.model()
-        except UserError as error:
-            warn(f"{error} Trying the checkpoint before it.")
-            continue
-        engine = Engine(saved_learner(config, record))  # A mesh that does not fit is no damage.
-        try:
+            engine = Engine(saved_learner(config, checkpoint.model()))
             state = checkpoints.restore_state(checkpoint, engine)
-        except UserError as error:
+        except DamagedError as error:
             warn(f"{error} Trying the checkpoint before it.")
             continue
         return Start(engine, state, engine.initial_parameters(frozen_only=True)[1], checkpoint.step)

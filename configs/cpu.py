@@ -1,0 +1,25 @@
+"""LoRA on the base SmolLM2-360M, starting from its zero-shot answers, sized for two CPU cores."""
+
+from dream_jax.config import Config, ModelConfig, TrainConfig
+
+
+def get_config() -> Config:
+    return Config(
+        model=ModelConfig(
+            backbone="HuggingFaceTB/SmolLM2-360M",
+            prompt="text",
+            score="likelihood",
+            head_scale=1,
+            lm_weight=0,
+            dropout=0,
+            lora_rank=16,
+        ),
+        train=TrainConfig(
+            max_steps=280,
+            learning_rate=4e-4,
+            schedule="cosine",
+            warmup=0.05,
+            eval_questions=200,
+            checkpoint_every=20,
+        ),
+    )

@@ -1,0 +1,45 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before JAX starts, and inherited by every process that a test launches.
+_SCRATCH = tempfile.TemporaryDirectory(prefix="dream_jax_tests")
+os.environ.setdefault("DREAM_JAX_CACHE", _SCRATCH.name)
+os.environ["TFDS_DATA_DIR"] = f"{_SCRATCH.name}/tfds"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tiny models only compile.
+# No test may reach the real addresses. Those that download start a server of their own.
+os.environ["DREAM_JAX_DREAM_URL"] = "http://127.0.0.1:1"
+os.environ["DREAM_JAX_KNOWLEDGE_URL"] = "http://127.0.0.1:1"
+
+import hypothesis  # noqa: E402
+
+import dream_jax  # noqa: E402
+from dream_jax import runtime  # noqa: E402
+from tests import helpers  # noqa: E402
+
+runtime.use_compilation_cache()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("DREAM_JAX_DATA"):
+        pytest.skip("set DREAM_JAX_DATA to a folder that holds dream/ and knowledge/")
+    return Path(os.environ["DREAM_JAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return dream_jax.load_questions("sample", "train")
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run of the `tiny` config. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("runs") / "tiny"
+    dream_jax.train(helpers.tiny(), "sample", folder)
+    return folder

@@ -1,0 +1,34 @@
+"""Run in a process with several devices. Saves one step's gradients under each mesh asked for."""
+
+import json
+import sys
+
+import numpy as np
+
+import dream_jax
+from dream_jax import runtime
+from dream_jax.data.batches import BatchPlan
+from dream_jax.training import distributed
+from tests import helpers
+
+
+def step_gradients(overrides):
+    engine = helpers.make_engine(helpers.tiny(overrides))
+    examples = engine.learner.encode(dream_jax.load_questions("sample", "train")[:12])
+    plan = BatchPlan([(0, 1), (2,), (3,), (4,), (5,)], 5, 256)  # Five rows fit no mesh evenly.
+    params, frozen = helpers.perturbed(engine)
+    grads, metrics = helpers.gradients(engine, params, frozen, examples, plan)
+    kernel = (params | frozen)["blocks.0.mlp.up.kernel"]
+    return grads | metrics, kernel.size // kernel.addressable_shards[0].data.size
+
+
+if __name__ == "__main__":
+    output, cases, *cluster = sys.argv[1:]
+    runtime.use_compilation_cache()
+    if cluster:
+        address, count, number = (flag.partition("=")[2] for flag in cluster)
+        runtime.join_cluster(None, address, int(count), int(number))
+    for n, overrides in enumerate(json.loads(cases)):
+        values, shards = step_gradients(overrides)
+        if distributed.is_leader():
+            np.savez(f"{output}/{n}.npz", shards=shards, **values)
