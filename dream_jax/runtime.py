@@ -9,6 +9,7 @@ from dream_jax import files
 from dream_jax.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def use_compilation_cache() -> None:
@@ -22,11 +23,16 @@ def keep_freed_memory() -> None:
 
     glibc would hand those gigabytes back to the kernel, and then fault them in page by page.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
+
+
+def release_idle_memory() -> None:
+    """Call after one-off work, such as compiling or saving, whose memory would else be kept."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def join_cluster(

@@ -35,7 +35,9 @@ class DecoderLearner:
         cudnn_can = platform == "gpu" and self.dtype == jnp.bfloat16 and model.dropout == 0
         if model.attention == "cudnn" and not cudnn_can:
             raise UserError("cuDNN attention needs a GPU, bfloat16 and config.model.dropout=0.")
-        self.blueprint = Blueprint(lambda: Decoder(arch, model, self.dtype))
+        # The rare very long row would otherwise set the whole run's peak memory.
+        remat_past = 0 if model.remat else 2 * config.train.row_length
+        self.blueprint = Blueprint(lambda: Decoder(arch, model, self.dtype, remat_past))
         self.shapes = self.blueprint.shapes
         self.frozen = frozenset(filter(self._is_frozen, self.shapes))
         self.tensor_parallel_limit = arch.kv_heads

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from dream_jax.config import ModelConfig
@@ -87,7 +88,8 @@ def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> jax.
 
 
 class Decoder(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, dtype: jax.typing.DTypeLike):
+    def __init__(self, arch: Architecture, config: ModelConfig, dtype: np.dtype, remat_past: int):
+        """Rows longer than `remat_past` recompute each block in the backward pass."""
         D, V = arch.width, arch.vocabulary + ADDED_TOKENS[config.prompt]
         self.tokens = parameter(V, D)
         self.positions = parameter(arch.context, D) if arch.is_gpt else None
@@ -103,7 +105,7 @@ class Decoder(nnx.Module):
         # The weights of an option's log-likelihood and of its length.
         self.likelihood = parameter(2) if config.score == "likelihood" else None
         self.dtype, self.rate, self.head_scale = dtype, config.dropout, config.head_scale
-        self.frozen_layers, self.remat = config.frozen_layers, config.remat
+        self.frozen_layers, self.remat_past = config.frozen_layers, remat_past
 
     @property
     def output_table(self) -> jax.Array:
@@ -120,7 +122,8 @@ class Decoder(nnx.Module):
         x_BTD = self.tokens[...][batch["token"]]
         if self.positions is not None:
             x_BTD += self.positions[...][batch["position"]]
-        apply = jax.checkpoint(_apply_block, static_argnums=(0,)) if self.remat else _apply_block
+        remat = x_BTD.shape[1] > self.remat_past
+        apply = jax.checkpoint(_apply_block, static_argnums=(0,)) if remat else _apply_block
         for layer, block in enumerate(self.blocks):
             # Added where training starts, so that no gradient has to cross a frozen layer.
             if layer == self.frozen_layers and self.speakers is not None:

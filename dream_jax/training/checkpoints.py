@@ -16,6 +16,7 @@ from dream_jax.training import distributed
 from dream_jax.training.engine import Engine, State
 from dream_jax.training.learner import Learner
 
+_MAX_CPU_COPY_BYTES = 2**30
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
 
 
@@ -95,6 +96,10 @@ class Saver:
             self._checkpointer.wait_until_finished()
             self._prune()
             self._checkpointer.save(self._run.checkpoints_folder / str(step), args=items)
+            # On a CPU, stepping during the write would hold a second copy of the state in memory.
+            size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+            if jax.default_backend() == "cpu" and size > _MAX_CPU_COPY_BYTES:
+                self._checkpointer.wait_until_finished()
 
     def check(self) -> None:
         """Raises if a save in the background has failed."""
