@@ -44,6 +44,43 @@ class ModelConfig:
 
 
 @dataclass(slots=True)
+class ReaderConfig:
+    hidden: int = _bounded(128, 1)
+    hops: int = _bounded(1, 1)
+    dropout: float = _bounded(0.5, 0, 0.99)
+    max_words: int = _bounded(200_000, 1)
+
+
+@dataclass(slots=True)
+class BoostingConfig:
+    rounds: int = _bounded(600, 1)
+    leaves: int = _bounded(8, 2, 2**16)
+    learning_rate: float = _bounded(0.03, 1e-9)
+
+
+@dataclass(slots=True)
+class KnowledgeConfig:
+    """An empty source leaves out the features that need it."""
+
+    vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
+    conceptnet: str = ""
+    corpus: str = ""
+
+
+@dataclass(slots=True)
+class FeatureConfig:
+    """Switches for the paper's ablations. DSW++ has `speakers` and `vectors`; GBDT++ has all."""
+
+    speakers: bool = True
+    bag_of_words: bool = True
+    rules: bool = True
+    position: bool = True
+    pmi: bool = True
+    relations: bool = True
+    vectors: bool = True
+
+
+@dataclass(slots=True)
 class TrainConfig:
     seed: int = _bounded(0, 0, 2**31 - 1)
     epochs: int = _bounded(10, 1)
@@ -77,10 +114,16 @@ class MeshConfig:
 
 @dataclass(slots=True)
 class Config:
-    system: Literal["random", "wm", "sw", "dsw", "decoder"] = "decoder"
+    system: Literal[
+        "random", "wm", "sw", "dsw", "dswpp", "gbdtpp", "sar", "gar", "comatch", "decoder"
+    ] = "decoder"
     name: str = ""
     hide_dialogue: bool = False
     model: ModelConfig = field(default_factory=ModelConfig)
+    reader: ReaderConfig = field(default_factory=ReaderConfig)
+    boosting: BoostingConfig = field(default_factory=BoostingConfig)
+    features: FeatureConfig = field(default_factory=FeatureConfig)
+    knowledge: KnowledgeConfig = field(default_factory=KnowledgeConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     mesh: MeshConfig = field(default_factory=MeshConfig)
 

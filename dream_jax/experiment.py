@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 from dream_jax import files, locking, runs, systems
 from dream_jax.config import Config, flatten, unflatten
 from dream_jax.data import sources
 from dream_jax.data.types import Question, accuracy, data_hash, without_dialogues
+from dream_jax.knowledge import resources
 from dream_jax.training import distributed
 
 
@@ -36,8 +38,7 @@ def train(config: Config, data: files.PathLike, workdir: files.PathLike) -> bool
             if not trainer.fit():
                 return False
         else:
-            distributed.by_leader(record)
-            distributed.by_leader(lambda: _fit_in_one_go(config, run, questions, dev))
+            distributed.by_leader(lambda: _fit_in_one_go(config, run, questions, dev, record))
         distributed.by_leader(run.mark_finished)
         return True
 
@@ -51,12 +52,29 @@ def _load_splits(data: files.PathLike) -> dict[str, list[Question]]:
 
 
 def _fit_in_one_go(
-    config: Config, run: runs.Run, train: list[Question], dev: list[Question]
+    config: Config,
+    run: runs.Run,
+    train: list[Question],
+    dev: list[Question],
+    record: Callable[[], None],
 ) -> None:
     if run.step_folders():
         runs.find_checkpoint(run.path)  # Refuses if it is damaged.
         return
-    dev_accuracy = accuracy(dev, systems.from_config(config).answer(dev)) if dev else None
-    run.save_without_arrays(runs.checkpoint_info(config, 0, dev_accuracy), {})
+    knowledge, fitted = resources.from_sources(config), {}
+    if config.system == "gbdtpp":
+        from dream_jax.boosting.model import fit
+
+        fitted = fit(config, knowledge, train)
+        shares = ", ".join(f"{group} {share:.0%}" for group, share in fitted["importance"].items())
+        distributed.say(f"Each feature group's share of the gain: {shares}.")
+    record()  # Only now, so that a mistyped resource does not claim the folder.
+    system = systems.classical(config, knowledge, fitted, {})
+    dev_accuracy = accuracy(dev, system.answer(dev)) if dev else None
+    run.save_without_arrays(
+        runs.checkpoint_info(config, 0, dev_accuracy),
+        fitted | {"resources": system.provenance["resources"]},
+        {f"{name}.npz": resource.path for name, resource in knowledge.items()},
+    )
     if dev_accuracy is not None:
         distributed.say(f"Dev accuracy {dev_accuracy:.1%}, on {len(dev):,} questions.")

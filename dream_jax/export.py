@@ -26,7 +26,9 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
 
     for layer in [name.removesuffix("lora_a") for name in values if name.endswith("lora_a")]:
         update = values.pop(layer + "lora_a") @ values.pop(layer + "lora_b")
-        values[layer + "kernel"] = values[layer + "kernel"] + model.lora_alpha / model.lora_rank * update
+        values[layer + "kernel"] = (
+            values[layer + "kernel"] + model.lora_alpha / model.lora_rank * update
+        )
     extras = {name: values[name] for name in ("speakers", "likelihood") if name in values}
     extras["head"] = values["head"] * np.float32(model.head_scale)
 
@@ -38,7 +40,9 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     save_file(extras, folder / "head.safetensors")
     files.write_text(folder / "tokenizer.json", backbone.tokenizer.to_str())
-    files.write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"})
+    files.write_json(
+        folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"}
+    )
     record = {"format_version": FORMAT_VERSION, "added_token_ids": list(added)}
     files.write_json(folder / "dream_jax.json", record | {"config": flatten(config)})
     files.write_json(folder / "config.json", their_config)  # Last: it marks the folder as a model.

@@ -144,12 +144,16 @@ class Run:
         flags |= {f"config.{key}": value for key, value in settings.items()}
         files.write_text(self.path / "flags.txt", "".join(f"--{k}={v}\n" for k, v in flags.items()))
 
-    def save_without_arrays(self, info: dict[str, Any], model: dict[str, Any]) -> None:
+    def save_without_arrays(
+        self, info: dict[str, Any], model: dict[str, Any], copies: Mapping[str, epath.Path]
+    ) -> None:
         """The checkpoint of a system that is not neural, in the layout that Orbax gives."""
         folder = self.checkpoints_folder / str(info["step"])
         staging = folder if files.is_remote(folder) else folder.with_suffix(".partial")
         files.write_json(staging / INFO_FILE, info)
         files.write_json(staging / MODEL_FILE, model)
+        for name, source in copies.items():
+            source.copy(staging / name, overwrite=True)
         files.write_text(staging / COMMIT_FILE, "")
         if staging != folder:
             staging.rename(folder)

@@ -11,9 +11,10 @@ from dream_jax.console import warn
 from dream_jax.data.records import Record, to_questions
 from dream_jax.data.types import Answer, Question, without_dialogues
 from dream_jax.errors import UserError, unknown_name
-from dream_jax.lexical.systems import random_answers, rule_answers
+from dream_jax.knowledge import resources
+from dream_jax.lexical.systems import dswpp_answers, random_answers, rule_answers
 
-NEURAL = ("decoder",)
+NEURAL = ("decoder", "sar", "gar", "comatch")
 
 # A checkpoint opens on whatever hardware is at hand, not on the one that trained it.
 _HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype")
@@ -52,6 +53,8 @@ def load(source: files.PathLike | Config, overrides: Mapping[str, Any] | None = 
 
 
 def from_config(config: Config) -> System:
+    if config.system in ("gbdtpp", "sar", "gar", "comatch"):
+        raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
     if config.system == "decoder" and config.model.score == "head":
         warn("This decoder is not trained, so its answers are chance. Give a checkpoint instead.")
     return _build(config, None)
@@ -75,16 +78,39 @@ def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any])
 
 
 def _build(config: Config, checkpoint: runs.Checkpoint | None) -> System:
-    score: Callable[[Sequence[Question]], list[Answer]]
-    resources: dict[str, Any] = {}
+    origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step} if checkpoint else {}
     if config.system in NEURAL:
         from dream_jax.training.inference import NeuralScorer  # Imports Flax and Orbax.
 
-        score = neural = NeuralScorer(config, checkpoint)
-        resources = neural.resources
+        neural = NeuralScorer(config, checkpoint)
+        return System(config, neural, origin | {"resources": neural.resources})
+    if checkpoint:
+        return classical(config, resources.from_checkpoint(checkpoint), checkpoint.model(), origin)
+    return classical(config, resources.from_sources(config), {}, origin)
+
+
+def classical(
+    config: Config, knowledge: resources.Knowledge, fitted: dict[str, Any], origin: dict[str, Any]
+) -> System:
+    """A system that is not neural. `fitted` is what training found, which only GBDT++ needs."""
+    provenance = origin | resources.provenance(config, knowledge)
+    if provenance["left_out"]:
+        warn(
+            f"Left out for want of a config.knowledge source: {', '.join(provenance['left_out'])}."
+        )
+    score: Callable[[Sequence[Question]], list[Answer]]
+    if config.system == "gbdtpp":
+        from dream_jax.boosting.model import Boosted
+
+        score = Boosted(config, knowledge, fitted)
+        provenance["importance"] = fitted["importance"]
+    elif config.system == "dswpp":
+        from dream_jax.knowledge.vectors import Vectors
+
+        vectors = Vectors(knowledge["vectors"]) if knowledge else None
+        score = functools.partial(dswpp_answers, focused=config.features.speakers, vectors=vectors)
     elif config.system == "random":
         score = functools.partial(random_answers, seed=config.train.seed)
     else:
         score = functools.partial(rule_answers, config.system)
-    origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step} if checkpoint else {}
-    return System(config, score, origin | {"resources": resources})
+    return System(config, score, provenance)

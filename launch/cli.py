@@ -22,6 +22,10 @@ def define_config_flags() -> None:
         "A built-in config's name, or a Python file. Override any of its keys with a dotted "
         "flag, such as --config.train.seed=1. --helpfull lists the keys.",
     )
+    define_config_key_flags()
+
+
+def define_config_key_flags() -> None:
     for key, default in flatten(Config()).items():
         define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
         define(f"config.{key}", None, "See docs/configs.md.")

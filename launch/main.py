@@ -8,7 +8,18 @@ from pathlib import Path
 from dream_jax.errors import unknown_name
 from dream_jax.version import VERSION
 
-COMMANDS = ("train", "evaluate", "predict", "prepare", "compile", "export")
+COMMANDS = (
+    "train",
+    "evaluate",
+    "predict",
+    "ensemble",
+    "report",
+    "stats",
+    "reproduce",
+    "prepare",
+    "compile",
+    "export",
+)
 
 
 def _summary(command: str) -> str:

@@ -12,7 +12,9 @@ flags.DEFINE_boolean("dry_run", False, "Print what would be run, and run nothing
 FLAGS = flags.FLAGS
 
 
-def call(command: Sequence[str], stdin: str | None = None, capture: bool = False) -> tuple[int, str]:
+def call(
+    command: Sequence[str], stdin: str | None = None, capture: bool = False
+) -> tuple[int, str]:
     """Runs a program with no shell, so that no value is ever read as shell syntax."""
     print(f"$ {shlex.join(command)}" + (f" <<'SCRIPT'\n{stdin}SCRIPT" if stdin else ""), flush=True)
     if FLAGS.dry_run:

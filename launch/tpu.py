@@ -41,7 +41,16 @@ _GONE = ("PREEMPTED", "TERMINATED", "STOPPED", "STOPPING")
 
 def gcloud(verb: str, *arguments: str) -> list[str]:
     project = [f"--project={FLAGS.project}"] if FLAGS.project else []
-    return ["gcloud", "compute", "tpus", "tpu-vm", verb, *arguments, f"--zone={FLAGS.zone}", *project]
+    return [
+        "gcloud",
+        "compute",
+        "tpus",
+        "tpu-vm",
+        verb,
+        *arguments,
+        f"--zone={FLAGS.zone}",
+        *project,
+    ]
 
 
 def on_all_workers(command: str) -> list[str]:

@@ -15,6 +15,7 @@ os.environ["DREAM_JAX_DREAM_URL"] = "http://127.0.0.1:1"
 os.environ["DREAM_JAX_KNOWLEDGE_URL"] = "http://127.0.0.1:1"
 
 import hypothesis  # noqa: E402
+import numpy as np  # noqa: E402
 
 import dream_jax  # noqa: E402
 from dream_jax import runtime  # noqa: E402
@@ -43,3 +44,22 @@ def tiny_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "tiny"
     dream_jax.train(helpers.tiny(), "sample", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def knowledge(sample, tmp_path_factory):
+    """Config overrides that name small knowledge files, made from the sample's own words."""
+    folder, rng = tmp_path_factory.mktemp("knowledge"), np.random.default_rng(0)
+    lines = [" ".join([*map(str, q.dialogue.turns), *q.options]) for q in sample]
+    words = sorted({word for line in lines for word in line.lower().split() if word.isalpha()})
+    contents = {
+        "vectors": [" ".join([word, *map(str, rng.normal(size=8).round(3))]) for word in words],
+        "conceptnet": [
+            f"/a/x\t/r/{rng.choice(['IsA', 'UsedFor'])}\t/c/en/{head}\t/c/en/{tail}\t{{}}"
+            for head, tail in rng.choice(words, (9000, 2))
+        ],
+        "corpus": lines,
+    }
+    for name, content in contents.items():
+        (folder / f"{name}.txt").write_text("\n".join(content))
+    return {f"knowledge.{name}": str(folder / f"{name}.txt") for name in contents}

@@ -69,7 +69,9 @@ def perturbed(engine, scale=0.05):
     rng = np.random.default_rng(0)
     abstract = engine.abstract_state.params | engine.abstract_frozen
     params = {
-        name: place(value + scale * rng.normal(size=value.shape), abstract[name].sharding, np.float32)
+        name: place(
+            value + scale * rng.normal(size=value.shape), abstract[name].sharding, np.float32
+        )
         for name, value in sorted(engine.learner.initial_values())
     }
     return params, {name: params.pop(name) for name in engine.abstract_frozen}
@@ -95,7 +97,9 @@ def start(*arguments, module="dream_jax.launch.main", devices=1, env=None, **opt
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)} | (env or {}),
+        env=os.environ
+        | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+        | (env or {}),
         **options,
     )
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests import helpers
 
-AWKWARD = "--workdir=gs://b/it's $(here); `now` \"x\""
+AWKWARD = '--workdir=gs://b/it\'s $(here); `now` "x"'
 FAKE = """#!{python}
 import json, pathlib, sys
 here = pathlib.Path(__file__).parent
@@ -37,7 +37,9 @@ def launch(tmp_path):
         module = f"dream_jax.launch.{launcher}"
         output = helpers.command(*arguments, module=module, env=env, succeeds=succeeds)
         calls = tmp_path / "calls.jsonl"
-        return output, list(map(json.loads, calls.read_text().splitlines() if calls.exists() else []))
+        return output, list(
+            map(json.loads, calls.read_text().splitlines() if calls.exists() else [])
+        )
 
     return run
 

@@ -27,7 +27,9 @@ MODELS = {
 
 
 def whole_batch(examples, length=256):
-    rows = [row for plan in examples.plan(99, length, np.random.default_rng(0)) for row in plan.rows]
+    rows = [
+        row for plan in examples.plan(99, length, np.random.default_rng(0)) for row in plan.rows
+    ]
     return BatchPlan(rows, len(rows), length)
 
 
@@ -50,7 +52,9 @@ def test_scores_loss_and_gradients_equal_one_sequence_per_option(exact, sample):
     grads, metrics = helpers.gradients(engine, params, frozen, examples, whole_batch(examples))
     assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)
     helpers.assert_trees_close(grads, expected)
-    packed = [score for answer in engine.answer(params | frozen, examples) for score in answer.scores]
+    packed = [
+        score for answer in engine.answer(params | frozen, examples) for score in answer.scores
+    ]
     np.testing.assert_allclose(packed, scores, atol=1e-4)
 
 

@@ -147,7 +147,9 @@ def test_the_documented_lines_reproduce_an_exported_models_scores(
     assert system.answer([question])[0].scores == pytest.approx(theirs, abs=1e-3)
 
     if config == "cpu":  # A LoRA checkpoint refers to its backbone, which must not change.
-        assert not [k for k in helpers.saved_arrays(tmp_path / "run/checkpoints/3") if "kernel" in k]
+        assert not [
+            k for k in helpers.saved_arrays(tmp_path / "run/checkpoints/3") if "kernel" in k
+        ]
         path = tmp_path / "backbone/model.safetensors"
         save_file({name: 2 * tensor for name, tensor in load_file(path).items()}, path)
         with pytest.raises(UserError, match="not those that this checkpoint was trained on"):

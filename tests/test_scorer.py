@@ -74,7 +74,9 @@ def test_a_random_guess_depends_on_the_seed_and_not_on_the_neighbours(sample):
 @pytest.mark.parametrize(("system", "published"), [("wm", 41.7), ("sw", 42.6), ("dsw", 44.4)])
 def test_dev_accuracy_is_near_the_papers(real_data, system, published):
     dev = dream_jax.load_questions(real_data / "dream", "dev")
-    assert 100 * accuracy(dev, dream_jax.load(system).answer(dev)) == pytest.approx(published, abs=1.5)
+    assert 100 * accuracy(dev, dream_jax.load(system).answer(dev)) == pytest.approx(
+        published, abs=1.5
+    )
 
 
 def test_stop_words_cover_what_nltks_list_matches(real_data):

@@ -82,8 +82,14 @@ def test_a_question_answered_with_no_is_removed():
     ("lines", "speakers"),
     [
         (["M: At 10:40.", "w:Fine"], ["M", "W"]),
-        (["HOTEL CLERK\uff1a Hi", "Mrs. Smith: Hello", "W1: Yes"], ["Hotel Clerk", "Mrs. Smith", "W1"]),
-        (["M: When?", "At 10:40 sharp.", "Here is the plan: go.", "See http://a.b"], ["M", "", "", ""]),
+        (
+            ["HOTEL CLERK\uff1a Hi", "Mrs. Smith: Hello", "W1: Yes"],
+            ["Hotel Clerk", "Mrs. Smith", "W1"],
+        ),
+        (
+            ["M: When?", "At 10:40 sharp.", "Here is the plan: go.", "See http://a.b"],
+            ["M", "", "", ""],
+        ),
         (["Warning: the floor is wet.", "Thanks."], ["", ""]),
         (["Well, listen: no."], [""]),
         (["小王\uff1a你好", "小李\uff1a再见"], ["小王", "小李"]),

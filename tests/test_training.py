@@ -25,21 +25,22 @@ def run_copy(tiny_run, tmp_path):
 
 def test_a_tiny_model_overfits_sixteen_questions(sample, tmp_path):
     data = helpers.write_dream(tmp_path / "sixteen.json", sample[:16])
-    overrides = {"train.max_steps": 150, "train.checkpoint_every": 0, "train.learning_rate": 5e-3}
+    overrides = {"train.max_steps": 70, "train.checkpoint_every": 0, "train.learning_rate": 5e-3}
     dream_jax.train(helpers.tiny(overrides), data, tmp_path / "run")
     assert accuracy(sample[:16], dream_jax.load(tmp_path / "run").answer(sample[:16])) == 1
 
 
 @pytest.mark.parametrize("name", config_names())
-def test_every_config_trains_at_a_tiny_size(name, sample, tmp_path):
+def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     config = dream_jax.load_config(name)
     overrides = {"train.max_steps": 3, "train.rows": 2, "train.row_length": 256}
     overrides["model.backbone"] = "tiny-llama" if config.model.lora_rank else "tiny-gpt2"
     overrides["model.frozen_layers"] = min(1, config.model.frozen_layers)
-    data = helpers.write_dream(tmp_path / "data.json", sample[:8])
+    overrides |= knowledge | {"reader.hidden": 4}
+    data = helpers.write_dream(tmp_path / "data.json", sample[:2])
     assert dream_jax.train(dream_jax.load_config(name, overrides), data, tmp_path / "run")
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "run"), data).metrics
-    assert (metrics["name"], metrics["count"]) == (name, 8)
+    assert (metrics["name"], metrics["count"]) == (name, 2)
     if config.system in dream_jax.systems.NEURAL:
         assert [step for step, _ in helpers.logged(tmp_path / "run", "loss")] == [1, 2, 3]
 
@@ -49,7 +50,9 @@ def test_a_run_keeps_its_best_and_latest_steps_and_logs_them(tiny_run):
     best, best_accuracy = max(history, key=lambda pair: pair[::-1])
     assert {best, 20} <= {checkpoint.step for checkpoint in Run(tiny_run).checkpoints()}
     assert find_checkpoint(tiny_run).step == best
-    assert dream_jax.evaluate(dream_jax.load(tiny_run), "sample").metrics["accuracy"] == best_accuracy
+    assert (
+        dream_jax.evaluate(dream_jax.load(tiny_run), "sample").metrics["accuracy"] == best_accuracy
+    )
     assert helpers.logged(tiny_run, "dsw_accuracy")
     (events,) = (tiny_run / "tensorboard").glob("events.*")
     assert b"dev_accuracy" in events.read_bytes()
@@ -58,7 +61,7 @@ def test_a_run_keeps_its_best_and_latest_steps_and_logs_them(tiny_run):
 def test_pruning_spares_the_best(tmp_path):
     run, config = Run(tmp_path), helpers.tiny()
     for step, score in {1: 0.2, 2: 0.9, 3: 0.5, 4: None, 5: 0.4}.items():
-        run.save_without_arrays(dream_jax.runs.checkpoint_info(config, step, score), {})
+        run.save_without_arrays(dream_jax.runs.checkpoint_info(config, step, score), {}, {})
     checkpoints.Saver(run, new_learner(config, ())).close()
     assert sorted(path.name for path in run.checkpoints_folder.iterdir()) == ["2", "4", "5"]
 
@@ -114,7 +117,9 @@ def test_a_changed_recipe_or_data_is_refused_by_name(run_copy, sample, tmp_path)
     with pytest.raises(UserError, match=r"model\.speaker_embedding was True.*train\.seed was 0"):
         dream_jax.train(changed, "sample", run_copy)
     with pytest.raises(UserError, match="the train data has changed"):
-        dream_jax.train(helpers.tiny(), helpers.write_dream(tmp_path / "a.json", sample[1:]), run_copy)
+        dream_jax.train(
+            helpers.tiny(), helpers.write_dream(tmp_path / "a.json", sample[1:]), run_copy
+        )
     assert (run_copy / "run.json").read_text() == before
 
 

@@ -78,7 +78,9 @@ def prepare() -> Dream:
     if builder.is_prepared():
         return builder
     warn(TERMS)
-    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
     return builder
 
 

@@ -9,6 +9,7 @@ from dream_jax import files
 from dream_jax.data.types import Answer, Question, data_hash
 from dream_jax.errors import UserError
 from dream_jax.evaluation.statistics import accuracy_interval
+from dream_jax.text_tables import markdown_table
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 1
@@ -118,8 +119,4 @@ def summary_table(systems: Sequence[Predictions]) -> str:
             )
         step = f" (step {metrics['step']})" if metrics.get("step") else ""
         rows.append((system.name + step, *scored, str(metrics["count"]), str(metrics["truncated"])))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in rows
-    )
+    return markdown_table(rows)

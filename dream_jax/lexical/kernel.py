@@ -1,7 +1,7 @@
 """The JIT scorer's array operations. Each is linear in the length of the passage.
 
     B  passages in a batch    L  words in a passage    W  distinct words of a question or option
-    C  options                E  size of a word vector
+    C  options                V  words with a vector   E  size of a word vector
 
 Words are positive integers. Passages are padded with 0, and the other lists with -1.
 """
@@ -79,3 +79,32 @@ def _window_sums(values_BCL: jax.Array, size_BC: jax.Array) -> jax.Array:
     prefix_BCL = jnp.pad(jnp.cumsum(values_BCL, axis=-1), ((0, 0), (0, 0), (1, 0)))
     stop_BCL = jnp.minimum(jnp.arange(L) + size_BC[..., None], L)
     return jnp.take_along_axis(prefix_BCL, stop_BCL, axis=-1, mode="clip") - prefix_BCL[..., :-1]
+
+
+@jax.jit
+def best_cosine(table_VE: jax.Array, passage_BL: jax.Array, options_BCW: jax.Array) -> jax.Array:
+    """cs, [B, C]. Here options keep their repeated words, and row 0 of the table is zero.
+
+    A running sum slides along each passage, so no array has both a word axis and a vector axis.
+    """
+    size_BC, length_B1 = (options_BCW > 0).sum(-1), (passage_BL > 0).sum(-1, keepdims=True)
+    zero_BCE = jnp.zeros((*size_BC.shape, table_VE.shape[1]))
+
+    def add_word(n: jax.Array, total_BCE: jax.Array) -> jax.Array:
+        return total_BCE + table_VE[jnp.maximum(options_BCW[:, :, n], 0)]
+
+    option_BCE = jax.lax.fori_loop(0, size_BC.max(), add_word, zero_BCE)
+    option_BCE /= jnp.maximum(jnp.linalg.norm(option_BCE, axis=-1, keepdims=True), 1e-12)
+
+    def slide(n: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        window_BCE, best_BC = carry
+        leaving_BC = jnp.take_along_axis(passage_BL, jnp.maximum(n - size_BC, 0), axis=1)
+        window_BCE += table_VE[passage_BL[:, n]][:, None] - table_VE[leaving_BC * (n >= size_BC)]
+        norm_BC = jnp.maximum(jnp.linalg.norm(window_BCE, axis=-1), 1e-12)
+        cosine_BC = (window_BCE * option_BCE).sum(-1) / norm_BC
+        is_whole_BC = (n >= jnp.minimum(size_BC, length_B1) - 1) & (n < length_B1)
+        return window_BCE, jnp.where(is_whole_BC, jnp.maximum(best_BC, cosine_BC), best_BC)
+
+    start = zero_BCE, jnp.full(size_BC.shape, -jnp.inf)
+    _, best_BC = jax.lax.fori_loop(0, length_B1.max(), slide, start)
+    return jnp.where(length_B1 > 0, best_BC, 0)

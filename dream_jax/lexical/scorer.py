@@ -1,5 +1,6 @@
 """Turns words into ids once, and feeds the JIT kernel batches of a few fixed shapes."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,8 @@ import numpy as np
 from dream_jax.lexical import kernel
 from dream_jax.lexical.stop_words import STOP_WORDS
 
-Words = Sequence[str]
+Words = Sequence[Any]  # Strings, or their ids.
+Lookup = Callable[[Sequence[str]], np.ndarray]  # A vector for each word, zero if it has none.
 
 _WORDS_PER_BATCH = 2**14  # Few enough for a batch's arrays to stay in the processor's cache.
 
@@ -51,12 +53,13 @@ def buckets(problems: Sequence[Problem]) -> Iterator[tuple[list[int], int, int, 
         widest = max(len(question), *map(len, options))
         by_shape[_round_up(len(passage), 48), max(3, len(options)), _round_up(widest, 32)].append(n)
     for (L, C, W), members in by_shape.items():
+        members.sort(key=lambda n: len(problems[n].passage))  # A scan stops at a batch's longest.
         B = max(1, _WORDS_PER_BATCH // L)
         for start in range(0, len(members), B):
             yield members[start : start + B], B, L, C, W
 
 
-def padded_options(options: Sequence[Sequence[list[int]]], shape: tuple[int, ...]) -> np.ndarray:
+def padded_options(options: Sequence[Sequence[Words]], shape: tuple[int, ...]) -> np.ndarray:
     return padded(
         [o for each in options for o in [*each, *[[]] * (shape[1] - len(each))]], shape, -1
     )
@@ -83,12 +86,16 @@ def encode(problems: Sequence[Problem]) -> list[Bucketed]:
     return batches
 
 
+def _host() -> jax.Device:
+    return jax.local_devices(backend="cpu")[0]
+
+
 def run(function: Callable[..., Any], batches: Sequence[Bucketed]) -> Any:
     """Applies a kernel to each batch. Each of its [B, C] outputs becomes [problems, options].
 
     Ties decide a third of DREAM's questions, so this is in float64, and so on the host's CPU.
     """
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.enable_x64(True), jax.default_device(_host()):
         outputs = [function(*batch.arrays) for batch in batches]
 
     def collect(*parts: jax.Array) -> np.ndarray:
@@ -103,6 +110,29 @@ def run(function: Callable[..., Any], batches: Sequence[Bucketed]) -> Any:
 
 def match(problems: Sequence[Problem]) -> kernel.Matches:
     return run(kernel.match, encode(problems))
+
+
+def cosines(problems: Sequence[Problem], vectors: Lookup) -> np.ndarray:
+    """cs, over the words that have a vector and are not stop words."""
+    texts = [text for problem in problems for text in (problem.passage, *problem.options)]
+    vocabulary = sorted(set().union(*texts) - STOP_WORDS)
+    found = vectors(vocabulary)
+    ids = {word: n + 1 for n, word in enumerate(vocabulary) if found[n].any()}
+    table_VE = np.zeros((_round_up(len(found) + 1, 1024), found.shape[1]), np.float32)
+    table_VE[1 : len(found) + 1] = found
+
+    def known(words: Words) -> list[Any]:
+        return [ids[word] for word in words if word in ids]
+
+    encoded = [
+        Problem(known(each.passage), (), list(map(known, each.options))) for each in problems
+    ]
+    batches = []
+    for members, B, L, C, W in buckets(encoded):
+        passage_BL = padded([encoded[n].passage for n in members], (B, L), 0)
+        options_BCW = padded_options([encoded[n].options for n in members], (B, C, W))
+        batches.append(Bucketed(members, (passage_BL, options_BCW)))
+    return run(functools.partial(kernel.best_cosine, jax.device_put(table_VE, _host())), batches)
 
 
 def settle_ties(scores: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""The systems that need no training: random, word matching, SW and DSW."""
+"""The systems that need no training: random, word matching, SW, DSW and DSW++."""
 
+import functools
 import zlib
 from collections.abc import Sequence
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from dream_jax.data.types import Answer, Question
 from dream_jax.lexical import scorer
-from dream_jax.lexical.views import views
+from dream_jax.lexical.text import turn_words
+from dream_jax.lexical.views import cosine_views, views
 
 
 def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer]:
@@ -22,6 +24,17 @@ def rule_answers(system: str, questions: Sequence[Question], focused: bool = Fal
     found = scorer.match(problems)
     scores = {"wm": found.overlap, "sw": found.sw, "dsw": found.sw - found.d}[system]
     return to_answers(questions, np.asarray(scores)[rows].mean(0))
+
+
+def dswpp_answers(
+    questions: Sequence[Question], focused: bool, vectors: scorer.Lookup | None
+) -> list[Answer]:
+    problems, rows = views(questions, focused, functools.partial(turn_words, name_speakers=True))
+    found = scorer.match(problems)
+    scores = np.asarray(found.sw - found.d)
+    if vectors:
+        scores = scores + scorer.cosines(cosine_views(questions, focused).problems, vectors)
+    return to_answers(questions, scores[rows].mean(0))
 
 
 def random_answers(questions: Sequence[Question], seed: int) -> list[Answer]:

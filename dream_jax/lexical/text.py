@@ -31,6 +31,10 @@ def words(text: str) -> list[str]:
     return plain_words(rewrite_numerals(text.lower()))
 
 
+def sentences(text: str) -> list[str]:
+    return _SENTENCE_BREAK.split(text)
+
+
 def turn_words(turns: Sequence[Turn], name_speakers: bool = False) -> list[list[str]]:
     """Each turn's label and words, less a closing question that the next turn answers with no.
 
@@ -40,7 +44,7 @@ def turn_words(turns: Sequence[Turn], name_speakers: bool = False) -> list[list[
     for n, turn in enumerate(turns, start=1):
         text = turn.text
         if text.endswith("?") and n < len(turns) and _DENIAL.match(turns[n].text):
-            text = " ".join(_SENTENCE_BREAK.split(text)[:-1])
+            text = " ".join(sentences(text)[:-1])
         spoken = words(text)
         if name_speakers and turn.speaker in GENDERS:
             spoken = [GENDERS[turn.speaker] if word == "i" else word for word in spoken]

@@ -21,10 +21,9 @@ def views(
     questions: Sequence[Question],
     focused: bool,
     of_turns: Callable[[Sequence[Turn]], list[list[str]]] = turn_words,
-    of_text: Callable[[str], list[str]] = words,
 ) -> Views:
     """With no target, or without `focused`, the second view is the first and costs nothing."""
-    of_text = functools.cache(of_text)
+    of_text = functools.cache(words)
     spoken = functools.cache(lambda dialogue: of_turns(dialogue.turns))
 
     @functools.cache
@@ -44,3 +43,8 @@ def views(
                 problems[n]._replace(passage=passage(question.dialogue, question.target))
             )
     return Views(problems, rows)
+
+
+def cosine_views(questions: Sequence[Question], focused: bool) -> Views:
+    """As in the authors' code, cs reads the turns' text alone: no labels and no negation rule."""
+    return views(questions, focused, lambda turns: [words(turn.text) for turn in turns])

@@ -13,6 +13,7 @@ from dream_jax.decoder.backbone import Backbone, load_backbone
 from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.dropout import Dropout
 from dream_jax.parameters import Params
+from dream_jax.readers.learner import ReaderLearner
 
 Batch = dict[str, jax.Array]  # Has `is_answer`, true once for each question.
 Constrain = Callable[[jax.Array], jax.Array]
@@ -46,8 +47,12 @@ class Learner(Protocol):
 
 
 def new_learner(config: Config, questions: Sequence[Question]) -> Learner:
+    if config.system != "decoder":
+        return ReaderLearner.new(config, questions)
     return DecoderLearner(config, load_backbone(config.model), jax.default_backend())
 
 
 def saved_learner(config: Config, record: dict[str, Any]) -> Learner:
+    if config.system != "decoder":
+        return ReaderLearner(config, **record)
     return DecoderLearner(config, Backbone.from_json(record), jax.default_backend())

@@ -90,4 +90,6 @@ def compile_for(config: Config, topology: str) -> Footprint:
     outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
     parts = memory.argument_size_in_bytes, outputs, memory.temp_size_in_bytes
     total = math.fsum([*parts, memory.generated_code_size_in_bytes])
-    return Footprint(dict(engine.mesh.shape), parts[0] / 2**30, total / 2**30, _GIB_PER_CHIP[match[1]])
+    return Footprint(
+        dict(engine.mesh.shape), parts[0] / 2**30, total / 2**30, _GIB_PER_CHIP[match[1]]
+    )

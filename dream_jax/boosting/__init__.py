@@ -1,0 +1,1 @@
+"""GBDT++: its features and its boosted trees."""

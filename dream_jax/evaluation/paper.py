@@ -1,0 +1,75 @@
+"""What Sun et al. (2019) published, to stand beside our figures. Accuracies are in percent."""
+
+from typing import Any, NamedTuple
+
+# The `data_hash` of each of DREAM's splits.
+DREAM_SPLITS = {
+    "883db698cc979e88bccb76fc238566756d3b55c26e15a7510a5c385f14840de6": "train",
+    "e76321f001baeffc03780833616e202ddf435d9687597a37b92537ce579fac42": "dev",
+    "7275365c5bc9ca542cf60d01bac8989e12f52b48cdcefc55a356090357fef89d": "test",
+}
+
+
+class Published(NamedTuple):
+    title: str
+    dev: float
+    test: float
+
+
+TABLE_8 = {
+    "random": Published("Random", 32.8, 33.4),
+    "wm": Published("Word matching", 41.7, 42.0),
+    "sw": Published("SW", 42.6, 42.5),
+    "dsw": Published("DSW", 44.4, 44.6),
+    "sar": Published("Stanford Attentive Reader", 40.2, 39.8),
+    "gar": Published("Gated-Attention Reader", 40.5, 41.3),
+    "comatch": Published("Co-Matching", 45.6, 45.5),
+    "ftlm": Published("FTLM", 55.9, 55.5),
+    "dswpp": Published("DSW++", 51.4, 50.1),
+    "gbdtpp": Published("GBDT++", 53.3, 52.8),
+    "ftlmpp": Published("FTLM++", 57.6, 57.4),
+    "3-ftlmpp": Published("3 FTLM++", 58.1, 58.2),
+    "gbdtpp-3-ftlmpp": Published("GBDT++ and 3 FTLM++", 59.6, 59.5),
+    "human": Published("Human", 93.9, 95.5),
+}
+
+
+class Ablation(NamedTuple):
+    system: str
+    without: str
+    overrides: dict[str, Any]
+    dev: float | None
+
+
+def _off(*groups: str) -> dict[str, Any]:
+    return {f"features.{group}": False for group in groups}
+
+
+TABLE_9 = [
+    Ablation("dswpp", "dialogue structure", _off("speakers"), 50.0),
+    Ablation("dswpp", "vectors", _off("vectors"), 46.7),
+    Ablation("gbdtpp", "bag of words", _off("bag_of_words"), 51.6),
+    Ablation("gbdtpp", "rule features", _off("rules"), 51.2),
+    Ablation("gbdtpp", "matching position", _off("position"), 53.0),
+    Ablation("gbdtpp", "dialogue structure", _off("speakers"), 51.9),
+    Ablation("gbdtpp", "PMI", _off("pmi"), 51.4),
+    Ablation("gbdtpp", "relations", _off("relations"), 52.7),
+    Ablation("gbdtpp", "vectors", _off("vectors"), 52.7),
+    Ablation("gbdtpp", "any knowledge", _off("pmi", "relations", "vectors"), 47.1),
+    Ablation("gbdtpp", "the dialogue", {"hide_dialogue": True}, None),  # Not in the paper.
+    Ablation("ftlmpp", "speaker embedding", {"model.speaker_embedding": False}, 55.9),
+    Ablation("ftlmpp", "pretraining", {"model.pretrained": False}, 36.2),
+]
+
+# Table 6, the share of each question type on dev and test; Table 11, dev accuracy by type.
+TYPES = ("Matching", "Reasoning", "Summary", "Logic", "Arithmetic", "Commonsense")
+TYPES_AND_SCOPES = (*TYPES, "Single sentence", "Multiple sentences")
+TABLE_6 = {
+    "dev": (13.0, 87.0, 8.4, 74.5, 5.1, 31.5, 17.1, 82.9),
+    "test": (10.3, 89.7, 15.9, 70.4, 3.6, 35.9, 13.7, 86.3),
+}
+KAPPA = {"dev": 0.67, "test": 0.68}
+TABLE_11 = {
+    "FTLM++": (57.0, 56.8, 73.6, 55.0, 30.2, 53.4, 56.5, 56.9),
+    "GBDT++": (68.1, 49.4, 47.1, 49.7, 24.5, 41.7, 63.3, 49.5),
+}

@@ -1,0 +1,108 @@
+"""Word and word-pair counts from a text corpus with one document on each line, for PMI."""
+
+import array
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from etils import epath
+from scipy import sparse
+from tqdm import trange
+
+from dream_jax.errors import UserError
+from dream_jax.knowledge import cache
+from dream_jax.lexical.numerals import NUMBER_WORDS
+from dream_jax.lexical.text import plain_words, words
+
+WINDOW = 10  # A pair is two words fewer than this many apart.
+_MAX_WORDS = 2**16 - 1  # The most frequent. An id fits 16 bits, with one left for "no word".
+_CHUNK = 2**21
+# The count given to a pair seen once or never. Pairs seen once are most pairs, and mostly noise.
+RARE_PAIR_COUNT = 0.5
+
+
+def load(source: str) -> cache.Resource:
+    path = cache.source_file(source, "corpus")
+    return cache.cached("corpus", source, [path], lambda: _read(path))
+
+
+def _read(path: epath.Path) -> cache.Arrays:
+    vocabulary, text = _ids(path)
+    size = len(vocabulary)
+    pairs = sparse.csr_array((size, size), dtype=np.uint32)
+    singles = np.zeros(_MAX_WORDS + 1, np.int64)
+    for start in trange(0, len(text), _CHUNK, desc="counting pairs", disable=None):
+        singles += np.bincount(text[start : start + _CHUNK], minlength=len(singles))
+        keys = []
+        for gap in range(1, WINDOW):
+            second = text[start + gap : start + gap + _CHUNK]
+            first = text[start : start + len(second)]
+            low, high = np.minimum(first, second), np.maximum(first, second)
+            keys.append((low.astype(np.uint32) << 16 | high)[high < _MAX_WORDS])
+        key, count = np.unique(np.concatenate(keys), return_counts=True)
+        places = (key >> 16).astype(np.int32), (key & 0xFFFF).astype(np.int32)
+        pairs += sparse.csr_array((count.astype(np.uint32), places), shape=pairs.shape)
+    pairs.data[pairs.data == 1] = 0
+    pairs.eliminate_zeros()
+    return {
+        "words": cache.pack_json(vocabulary),
+        "singles": singles[:size],
+        "starts": pairs.indptr,
+        "partners": pairs.indices.astype(np.uint16),
+        "counts": pairs.data,
+    }
+
+
+def _ids(path: epath.Path) -> tuple[list[str], np.ndarray]:
+    """The frequent words, and the corpus as their ids with a window of "no word" after each line."""
+    ids: dict[str, int] = defaultdict(itertools.count(1).__next__)
+    for word in sorted(NUMBER_WORDS):  # "two" is 2, as in the dialogues.
+        ids[word] = ids[words(word)[0]]
+    stream = array.array("I")
+    for line in cache.lines(path):
+        if found := plain_words(line):
+            stream.extend(map(ids.__getitem__, found))
+            stream.extend([0] * (WINDOW - 1))
+    if not stream:
+        raise UserError(f"{path} holds no words.")
+    chunks = np.array_split(np.frombuffer(stream, np.uint32), len(stream) // _CHUNK + 1)
+    counts = np.zeros(len(ids) + 1, np.int64)
+    for chunk in chunks:
+        counts += np.bincount(chunk, minlength=len(counts))
+    counts[0] = 0
+    frequent = np.argsort(-counts, kind="stable")[: min(_MAX_WORDS, np.count_nonzero(counts))]
+    renumbered = np.full(len(counts), _MAX_WORDS, np.uint16)
+    renumbered[frequent] = np.arange(len(frequent))
+    names = {n: word for word, n in ids.items() if word not in NUMBER_WORDS}
+    return [names[n] for n in frequent], np.concatenate([renumbered[chunk] for chunk in chunks])
+
+
+class Corpus:
+    def __init__(self, resource: cache.Resource):
+        arrays = resource.arrays
+        self._words, self._singles = cache.unpack_index(arrays["words"]), arrays["singles"]
+        rows = np.arange(len(self._words), dtype=np.uint32).repeat(np.diff(arrays["starts"]))
+        # Sorted, and closed by a key that no pair has, so that every search lands somewhere.
+        self._keys = np.append(rows << 16 | arrays["partners"], np.uint32(2**32 - 1))
+        self._counts = np.append(arrays["counts"], np.uint32(0))
+
+    def pmi(self, options: Sequence[Sequence[str]], passage: Sequence[str]) -> np.ndarray:
+        """[options, 3]: the mean over an option's words of the log of the max, min and mean, over
+        the passage's words, of C2 / (C1 C1). It is NaN if the corpus knows no word of either."""
+        result = np.full((len(options), 3), np.nan)
+        v, repeats = np.unique(self._ids(passage), return_counts=True)
+        for row, option in zip(result, options, strict=True):
+            w = self._ids(option)[:, None]
+            if len(v) and len(w):
+                key = np.minimum(w, v) << 16 | np.maximum(w, v)
+                at = np.searchsorted(self._keys, key)
+                together = np.where(self._keys[at] == key, self._counts[at], RARE_PAIR_COUNT)
+                ratio = together / self._singles[w] / self._singles[v]
+                row[:] = np.log([ratio.max(1), ratio.min(1), ratio @ repeats / repeats.sum()]).mean(
+                    1
+                )
+        return result
+
+    def _ids(self, text: Sequence[str]) -> np.ndarray:
+        return np.array([self._words[word] for word in text if word in self._words], np.uint32)

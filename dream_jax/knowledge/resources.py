@@ -1,0 +1,42 @@
+"""The resources that a system uses: from their sources, or from the copies in its checkpoint."""
+
+from importlib import import_module
+from typing import Any
+
+from dream_jax.config import Config
+from dream_jax.knowledge.cache import Resource
+from dream_jax.runs import Checkpoint
+
+# Each feature group that needs a resource, and that resource's config key and module.
+_RESOURCE_OF_GROUP = {"vectors": "vectors", "relations": "conceptnet", "pmi": "corpus"}
+_GROUPS_OF_SYSTEM = {"dswpp": ["vectors"], "gbdtpp": list(_RESOURCE_OF_GROUP)}
+
+Knowledge = dict[str, Resource]
+
+
+def _wanted(config: Config) -> dict[str, str]:
+    groups = _GROUPS_OF_SYSTEM.get(config.system, [])
+    return {group: _RESOURCE_OF_GROUP[group] for group in groups if getattr(config.features, group)}
+
+
+def from_sources(config: Config) -> Knowledge:
+    return {
+        name: import_module(f"dream_jax.knowledge.{name}").load(source)
+        for name in _wanted(config).values()
+        if (source := getattr(config.knowledge, name))
+    }
+
+
+def from_checkpoint(checkpoint: Checkpoint) -> Knowledge:
+    return {
+        name: Resource.open(checkpoint.path / f"{name}.npz", origin)
+        for name, origin in checkpoint.model()["resources"].items()
+    }
+
+
+def provenance(config: Config, knowledge: Knowledge) -> dict[str, Any]:
+    """Names what was used, and the feature groups that went without."""
+    return {
+        "resources": {name: resource.origin for name, resource in knowledge.items()},
+        "left_out": [group for group, name in _wanted(config).items() if name not in knowledge],
+    }

@@ -1,0 +1,83 @@
+"""Questions as the readers see them: word ids, one question in each row."""
+
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from dream_jax.data.batches import BatchPlan, Row, group_rows
+from dream_jax.data.types import Answer, Dialogue, Question
+from dream_jax.lexical.scorer import padded, padded_options
+from dream_jax.lexical.text import sentences
+from dream_jax.readers.models import WORDS_PER_SENTENCE
+
+PADDING, UNKNOWN = "<padding>", "<unknown>"  # Ids 0 and 1.
+
+_SHORTEST_ROW = 48
+
+
+def tokens(text: str) -> list[str]:
+    return re.findall(r"\d+(?:[:.]\d+)+|\w+|\S", text.lower())
+
+
+def passage_sentences(dialogue: Dialogue) -> list[list[str]]:
+    """A speaker's label stays on the first sentence of the turn."""
+    return [tokens(each) for turn in dialogue.turns for each in sentences(str(turn))]
+
+
+class WordExamples:
+    """The readers' `Examples`. Nothing is ever cut."""
+
+    truncated = 0
+
+    def __init__(self, questions: Sequence[Question], vocabulary: Mapping[str, int]):
+        def ids(words: list[str]) -> list[int]:
+            return [vocabulary.get(word, 1) for word in words]
+
+        passage = functools.cache(lambda dialogue: list(map(ids, passage_sentences(dialogue))))
+        self._words, self._labels = list(vocabulary), [question.label for question in questions]
+        self._passages = [passage(question.dialogue) for question in questions]
+        self._questions = [ids(tokens(question.text)) for question in questions]
+        self._options = [[ids(tokens(text)) for text in question.options] for question in questions]
+        self._most_options = max(map(len, self._options))
+        longest = max(map(len, itertools.chain(self._questions, *self._options)))
+        self._width = -(-longest // 8) * 8
+
+    def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
+        """Rows double in length. A batch of those past `length` has fewer of them."""
+        by_length: dict[int, list[Row]] = defaultdict(list)
+        for n, passage in enumerate(self._passages):
+            size = max(sum(map(len, passage)), WORDS_PER_SENTENCE * len(passage), 1)
+            by_length[_SHORTEST_ROW << ((size - 1) // _SHORTEST_ROW).bit_length()].append((n,))
+        sizes = {each: max(1, min(rows, rows * length // each)) for each in by_length}
+        return group_rows(by_length, sizes, rng)
+
+    def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
+        def of_rows(values: Sequence) -> list:
+            return [values[row[0]] if row else [] for row in rows]
+
+        B, C, W = len(rows), self._most_options, self._width
+        passages = of_rows(self._passages)
+        numbers = [[n for n, each in enumerate(p, start=1) for _ in each] for p in passages]
+        labels = [self._labels[row[0]] if row else None for row in rows]
+        return {
+            "passage": padded([list(itertools.chain(*each)) for each in passages], (B, length), 0),
+            "sentence": padded(numbers, (B, length), 0),
+            "question": padded(of_rows(self._questions), (B, W), 0),
+            "options": np.maximum(padded_options(of_rows(self._options), (B, C, W)), 0),
+            "is_answer": np.array([[n == label for n in range(C)] for label in labels]),
+        }
+
+    def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
+        for n in row:
+            yield n, Answer(tuple(scores[: len(self._options[n])].tolist()))
+
+    def show(self) -> str:
+        parts = [("passage", each) for each in self._passages[0]]
+        parts += [("question", self._questions[0]), *(("option", o) for o in self._options[0])]
+        return "\n".join(
+            f"{tag:>10} | {' '.join(self._words[n] for n in ids)}" for tag, ids in parts
+        )

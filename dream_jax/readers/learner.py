@@ -1,0 +1,92 @@
+"""A reader as the training loop sees it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from dream_jax.config import Config
+from dream_jax.data.types import Question
+from dream_jax.dropout import Dropout
+from dream_jax.knowledge import vectors
+from dream_jax.parameters import Blueprint, Params, flat_parameters
+from dream_jax.readers.examples import PADDING, UNKNOWN, WordExamples, passage_sentences, tokens
+from dream_jax.readers.models import AttentiveReader, Batch, CoMatching
+
+_SIZE_WITHOUT_VECTORS = 100
+_DEVIATION = 0.4  # About GloVe's, which the published recipes were tuned on.
+
+
+class ReaderLearner:
+    """Implements `training.learner.Learner`."""
+
+    dtype: np.dtype = np.dtype(np.float32)
+    frozen: frozenset[str] = frozenset()
+    tensor_parallel_limit = 1
+
+    def __init__(self, config: Config, words: list[str], size: int, resources: dict[str, Any]):
+        self.config, self.size, self.resources = config, size, resources
+        self.vocabulary = {word: n for n, word in enumerate(words)}
+        self.pretrained = np.zeros((len(words), size), np.float32)
+        self.blueprint = Blueprint(self._build)
+        self.shapes = self.blueprint.shapes
+
+    @classmethod
+    def new(cls, config: Config, questions: Sequence[Question]) -> "ReaderLearner":
+        """The vocabulary is the training words, and then the other words that have a vector."""
+        dialogues = dict.fromkeys(question.dialogue for question in questions)
+        counts = Counter(w for d in dialogues for each in passage_sentences(d) for w in each)
+        counts.update(w for q in questions for text in (q.text, *q.options) for w in tokens(text))
+        words = [PADDING, UNKNOWN, *(word for word, _ in counts.most_common())]
+        limit = 2 + config.reader.max_words
+        if not config.knowledge.vectors:
+            return cls(config, words[:limit], _SIZE_WITHOUT_VECTORS, {})
+        resource = vectors.load(config.knowledge.vectors)
+        lookup = vectors.Vectors(resource)
+        words = list(dict.fromkeys(itertools.chain(words, lookup.words)))[:limit]
+        found = lookup(words[2:])
+        learner = cls(config, words, found.shape[1], {"vectors": resource.origin})
+        learner.pretrained[2:] = found
+        return learner
+
+    def _build(self) -> AttentiveReader | CoMatching:
+        shape = self.config.reader, len(self.vocabulary), self.size
+        rngs = nnx.Rngs(self.config.train.seed)
+        if self.config.system == "comatch":
+            return CoMatching(*shape, rngs)
+        return AttentiveReader(*shape, self.config.system == "gar", rngs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"words": list(self.vocabulary), "size": self.size, "resources": self.resources}
+
+    def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+        if frozen_only:
+            return
+        table = np.random.default_rng(self.config.train.seed).normal(size=self.pretrained.shape)
+        if (known := self.pretrained.any(1)).any():
+            table[known] = self.pretrained[known] / self.pretrained[known].std()
+        table[:2] = 0
+        values = jax.device_get(flat_parameters(self._build()))
+        yield from (values | {"embedding": _DEVIATION * table}).items()
+
+    def encode(self, questions: Sequence[Question]) -> WordExamples:
+        return WordExamples(questions, self.vocabulary)
+
+    def scores(self, params: Params, batch: Batch, constrain: Callable, devices: int) -> jax.Array:
+        return self.blueprint.bind(params)(batch, Dropout())
+
+    def losses(
+        self, params: Params, batch: Batch, dropout: Dropout, constrain: Callable, devices: int
+    ) -> dict[str, jax.Array]:
+        scores_BC = self.blueprint.bind(params)(batch, dropout)
+        scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
+        wins_BC = scores_BC.argmax(-1, keepdims=True) == jnp.arange(scores_BC.shape[1])
+        return {
+            "loss": -jnp.where(batch["is_answer"], jax.nn.log_softmax(scores_BC), 0).sum(),
+            "accuracy": (wins_BC & batch["is_answer"]).sum(),
+        }

@@ -1,0 +1,112 @@
+"""The three readers. Each maps a batch of word ids, with 0 for padding, to scores [B, C]."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from dream_jax.config import ReaderConfig
+from dream_jax.dropout import Dropout
+from dream_jax.readers.recurrent import Bidirectional, uniform
+
+Batch = dict[str, jax.Array]
+
+WORDS_PER_SENTENCE = 4  # A row of L words has room for L / 4 sentences.
+
+
+def attend(queries: jax.Array, keys: jax.Array, is_real: jax.Array) -> jax.Array:
+    """For each query, the keys' mean under unscaled dot-product attention. With no keys, zero."""
+    logits = jnp.where(is_real[..., None, :], queries @ keys.swapaxes(-1, -2), -1e30)
+    return jax.nn.softmax(logits) * is_real[..., None, :] @ keys
+
+
+def at_last_word(states: jax.Array, ids: jax.Array) -> jax.Array:
+    last = jnp.maximum((ids > 0).sum(-1) - 1, 0)
+    return jnp.take_along_axis(states, last[..., None, None], axis=-2)[..., 0, :]
+
+
+def final(states: jax.Array, ids: jax.Array) -> jax.Array:
+    """Each direction's state once it has read everything."""
+    half = states.shape[-1] // 2
+    return jnp.concatenate([at_last_word(states, ids)[..., :half], states[..., 0, half:]], axis=-1)
+
+
+class AttentiveReader(nnx.Module):
+    """The Stanford Attentive Reader or, with `gated`, the Gated-Attention Reader."""
+
+    def __init__(self, config: ReaderConfig, words: int, size: int, gated: bool, rngs: nnx.Rngs):
+        D = 2 * config.hidden
+        self.embedding = nnx.Param(jnp.zeros((words, size)))
+        self.hops = nnx.List(
+            Bidirectional("gru", D if hop else size, config.hidden, rngs)
+            for hop in range(config.hops if gated else 1)
+        )
+        self.question = Bidirectional("gru", size, config.hidden, rngs)
+        self.option = Bidirectional("gru", size, config.hidden, rngs)
+        self.to_passage = uniform(rngs, 0.01, D, D)
+        self.to_option = uniform(rngs, 0.01, D, D)
+        self.gated, self.rate = gated, config.dropout
+
+    def __call__(self, batch: Batch, dropout: Dropout) -> jax.Array:
+        passage, question, options, table = (
+            batch["passage"],
+            batch["question"],
+            batch["options"],
+            self.embedding[...],
+        )
+        question_BWD = self.question(table[question], question > 0, dropout.at(0), self.rate)
+        options_BCWD = self.option(table[options], options > 0, dropout.at(1), self.rate)
+        passage_BLD = table[passage]
+        for n, hop in enumerate(self.hops):
+            passage_BLD = hop(passage_BLD, passage > 0, dropout.at(2 + n), self.rate)
+            if self.gated:
+                passage_BLD *= attend(passage_BLD, question_BWD, question > 0)
+        # The released Gated-Attention code takes both directions at the last word.
+        query_BD = (at_last_word if self.gated else final)(question_BWD, question)
+        summary_B1D = attend((query_BD @ self.to_passage[...])[:, None], passage_BLD, passage > 0)
+        return (summary_B1D @ self.to_option[...] * final(options_BCWD, options)).sum(-1)
+
+
+class CoMatching(nnx.Module):
+    """A passage stays one row of words, and the LSTMs restart at each sentence."""
+
+    def __init__(self, config: ReaderConfig, words: int, size: int, rngs: nnx.Rngs):
+        D = 2 * config.hidden
+        self.embedding = nnx.Param(jnp.zeros((words, size)))
+        self.encoder = Bidirectional("lstm", size, config.hidden, rngs)
+        self.match_kernel = uniform(rngs, (2 * D) ** -0.5, 2 * D, 2 * D)
+        self.match_bias = uniform(rngs, (2 * D) ** -0.5, 2 * D)
+        self.low = Bidirectional("lstm", 4 * D, config.hidden, rngs)
+        self.high = Bidirectional("lstm", D, config.hidden, rngs)
+        self.score = uniform(rngs, D**-0.5, D)
+        self.rate = config.dropout
+
+    def __call__(self, batch: Batch, dropout: Dropout) -> jax.Array:
+        def encode(ids: jax.Array, segment: jax.Array, site: int) -> jax.Array:
+            vectors = jax.lax.stop_gradient(self.embedding[...])[ids]
+            # The released code drops out twice in a row.
+            return self.encoder(dropout.at(site)(vectors, 1 - (1 - self.rate) ** 2), segment)
+
+        sentence_B1L, question, options = (
+            batch["sentence"][:, None],
+            batch["question"][:, None],
+            batch["options"],
+        )
+        passage_B1LD = encode(batch["passage"][:, None], sentence_B1L, 0)
+
+        def match(ids: jax.Array, site: int) -> jax.Array:
+            y = attend(passage_B1LD, encode(ids, ids > 0, site), ids > 0)
+            both = jnp.concatenate([y - passage_B1LD, y * passage_B1LD], axis=-1)
+            return jax.nn.relu(both @ self.match_kernel[...] + self.match_bias[...])
+
+        matched_BCLD = jnp.concatenate(
+            jnp.broadcast_arrays(match(options, 1), match(question, 2)), -1
+        )
+        low_BCLD = self.low(dropout.at(3)(matched_BCLD, self.rate), sentence_B1L)
+
+        S = sentence_B1L.shape[-1] // WORDS_PER_SENTENCE
+        pool = jax.vmap(lambda x_LCD, sentence_L: jax.ops.segment_max(x_LCD, sentence_L - 1, S))
+        pooled_BCSD = pool(low_BCLD.swapaxes(1, 2), batch["sentence"]).swapaxes(1, 2)
+        is_real_B1S = jnp.arange(S) < sentence_B1L.max(-1, keepdims=True)
+        high_BCSD = self.high(jnp.where(is_real_B1S[..., None], pooled_BCSD, 0), is_real_B1S)
+        # An LSTM's outputs are above -1, so padding never gives the maximum.
+        return jnp.where(is_real_B1S[..., None], high_BCSD, -1).max(2) @ self.score[...]
