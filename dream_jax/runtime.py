@@ -1,7 +1,10 @@
 """Process-wide JAX settings. The commands apply them; importing the library does not."""
 
 import ctypes
+import importlib.util
 import platform
+import threading
+import time
 
 import jax
 
@@ -9,7 +12,8 @@ from dream_jax import files
 from dream_jax.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_HEARTBEAT_SECONDS = 30  # How long the others outlive a dead process.
+_TRIM_SECONDS = 3
 
 
 def use_compilation_cache() -> None:
@@ -18,21 +22,32 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def keep_freed_memory() -> None:
+def has_accelerator_plugin() -> bool:
+    """Answers before JAX starts its threads, which is when the allocator has to be set."""
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+
+
+def keep_freed_memory(trim: bool = True) -> None:
     """XLA's CPU backend allocates a step's scratch space anew each time.
 
     glibc would hand those gigabytes back to the kernel, and then fault them in page by page.
+    Keeping them fragments the heap, so a thread trims it now and then. That nearly always
+    happens during a step, and so spares the one block that is worth keeping.
     """
-    if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_MAX, 0)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
-        _GLIBC.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
+    if platform.libc_ver()[0] != "glibc":
+        return
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_MMAP_MAX, 0)
+    glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+    glibc.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
 
+    def trim_forever() -> None:
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            glibc.malloc_trim(0)
 
-def release_idle_memory() -> None:
-    """Call after one-off work, such as compiling or saving, whose memory would else be kept."""
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+    if trim:
+        threading.Thread(target=trim_forever, daemon=True).start()
 
 
 def join_cluster(
@@ -44,7 +59,9 @@ def join_cluster(
         try:
             # Given no method, JAX tells a TPU under GKE from one under Compute Engine.
             method = "slurm" if cluster == "slurm" else None
-            jax.distributed.initialize(cluster_detection_method=method)
+            jax.distributed.initialize(
+                cluster_detection_method=method, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS
+            )
         except (ValueError, KeyError) as error:
             raise UserError(f"--cluster={cluster} found no such cluster here: {error}") from None
     elif not cluster and coordinator and count and process_id in range(count):
@@ -55,6 +72,7 @@ def join_cluster(
             count,
             process_id,
             cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             coordinator_bind_address=coordinator if is_loopback else None,
         )
     elif cluster or by_hand != (None, None, None):

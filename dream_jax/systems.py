@@ -15,6 +15,7 @@ from dream_jax.knowledge import resources
 from dream_jax.lexical.systems import dswpp_answers, random_answers, rule_answers
 
 NEURAL = ("decoder", "sar", "gar", "comatch")
+LEARNED = (*NEURAL, "gbdtpp")  # Their scores are logits.
 
 # A checkpoint opens on whatever hardware is at hand, not on the one that trained it.
 _HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype")
@@ -53,7 +54,7 @@ def load(source: files.PathLike | Config, overrides: Mapping[str, Any] | None = 
 
 
 def from_config(config: Config) -> System:
-    if config.system in ("gbdtpp", "sar", "gar", "comatch"):
+    if config.system in LEARNED and config.system != "decoder":
         raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
     if config.system == "decoder" and config.model.score == "head":
         warn("This decoder is not trained, so its answers are chance. Give a checkpoint instead.")

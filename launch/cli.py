@@ -60,8 +60,9 @@ def start_jax() -> None:
     """Call before anything touches a device."""
     from dream_jax import runtime
 
-    runtime.keep_freed_memory()
     runtime.use_compilation_cache()
+    if not runtime.has_accelerator_plugin():
+        runtime.keep_freed_memory()
     if "cluster" in FLAGS:
         runtime.join_cluster(
             FLAGS.cluster, FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id

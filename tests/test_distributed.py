@@ -58,10 +58,12 @@ def test_a_mesh_that_does_not_fit_is_refused_with_those_that_would():
 
 def evaluate_on_two(run, data, output):
     flags = f"--checkpoint={run}", f"--data={data}", "--split=test", f"--output={output}"
-    leader, follower = map(helpers.finish, helpers.start_pair("evaluate", *flags))
+    short = {"model.max_tokens": 160, "train.rows": 16}  # Quicker, and every question still counts.
+    pair = helpers.start_pair("evaluate", *flags, *helpers.as_flags(short))
+    leader, follower = map(helpers.finish, pair)
     assert "accuracy" in leader and "accuracy" not in follower
     ours = Predictions.read(output).rows
-    expected = dream_jax.evaluate(dream_jax.load(run), data, "test").rows
+    expected = dream_jax.evaluate(dream_jax.load(run, short), data, "test").rows
     assert [(r.dialogue_id, r.question_index) for r in ours] == [
         (r.dialogue_id, r.question_index) for r in expected
     ]

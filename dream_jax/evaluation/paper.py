@@ -61,15 +61,45 @@ TABLE_9 = [
     Ablation("ftlmpp", "pretraining", {"model.pretrained": False}, 36.2),
 ]
 
-# Table 6, the share of each question type on dev and test; Table 11, dev accuracy by type.
-TYPES = ("Matching", "Reasoning", "Summary", "Logic", "Arithmetic", "Commonsense")
-TYPES_AND_SCOPES = (*TYPES, "Single sentence", "Multiple sentences")
-TABLE_6 = {
-    "dev": (13.0, 87.0, 8.4, 74.5, 5.1, 31.5, 17.1, 82.9),
-    "test": (10.3, 89.7, 15.9, 70.4, 3.6, 35.9, 13.7, 86.3),
-}
-KAPPA = {"dev": 0.67, "test": 0.68}
+TYPES_AND_SCOPES = (
+    *("Matching", "Reasoning", "Summary", "Logic", "Arithmetic", "Commonsense"),
+    *("Single sentence", "Multiple sentences"),
+)
+# Accuracy on dev for each of those.
 TABLE_11 = {
     "FTLM++": (57.0, 56.8, 73.6, 55.0, 30.2, 53.4, 56.5, 56.9),
     "GBDT++": (68.1, 49.4, 47.1, 49.7, 24.5, 41.7, 63.3, 49.5),
+}
+
+
+def _table_6(*shares: float, kappa: float) -> dict[str, float]:
+    rows = zip(TYPES_AND_SCOPES, shares, strict=True)
+    return {f"{name} (%)": share for name, share in rows} | {"Cohen's kappa": kappa}
+
+
+# Tables 5 and 6, and then 2 and 4, under the names that `stats` gives their rows.
+BY_SPLIT: dict[str, dict[str, float]] = {
+    "train": {"Dialogues": 3869, "Questions": 6116},
+    "dev": {"Dialogues": 1288, "Questions": 2040, "Confusing distractor (%)": 54.5}
+    | _table_6(13.0, 87.0, 8.4, 74.5, 5.1, 31.5, 17.1, 82.9, kappa=0.67),
+    "test": {"Dialogues": 1287, "Questions": 2041}
+    | _table_6(10.3, 89.7, 15.9, 70.4, 3.6, 35.9, 13.7, 86.3, kappa=0.68),
+}
+OVERALL = {
+    "Turns": 30_183,
+    "Vocabulary": 13_037,
+    "Tokens per answer, mean": 5.3,
+    "Extractive answers (%)": 16.3,
+} | {
+    f"{name}, {kind}": value
+    for name, values in {
+        "Options per question": (3, 3),
+        "Questions per dialogue": (1.6, 10),
+        "Speakers per dialogue": (2.0, 7),
+        "Turns per dialogue": (4.7, 48),
+        "Tokens per option": (5.3, 21),
+        "Tokens per question": (8.6, 24),
+        "Tokens per dialogue": (85.9, 1290),
+    }.items()
+    for kind, value in zip(("mean", "most"), values, strict=True)
 }

@@ -1,10 +1,10 @@
 """Intervals and significance. Questions on one dialogue are not independent, so the dialogue is
 the unit throughout."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
 _RESAMPLES = 10_000
@@ -16,13 +16,13 @@ class Comparison(NamedTuple):
     p_value: float
 
 
-def _by_dialogue(values: np.ndarray, dialogues: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def _by_dialogue(values: np.ndarray, dialogues: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The sum of `values`, and the count of questions, in each dialogue."""
     _, group = np.unique(dialogues, return_inverse=True)
     return np.bincount(group, values), np.bincount(group)
 
 
-def accuracy_interval(correct: Sequence[bool], dialogues: Sequence[str]) -> tuple[float, float]:
+def accuracy_interval(correct: ArrayLike, dialogues: ArrayLike) -> tuple[float, float]:
     """Wilson's 95% interval, with the count reduced by as much as dialogues inflate the variance."""
     hits, sizes = _by_dialogue(np.asarray(correct, float), dialogues)
     n, p = float(sizes.sum()), float(hits.sum() / sizes.sum())
@@ -34,9 +34,9 @@ def accuracy_interval(correct: Sequence[bool], dialogues: Sequence[str]) -> tupl
 
 
 def compare(
-    first: Sequence[bool],
-    second: Sequence[bool],
-    dialogues: Sequence[str],
+    first: ArrayLike,
+    second: ArrayLike,
+    dialogues: ArrayLike,
     resamples: int = _RESAMPLES,
 ) -> Comparison:
     """The first system's accuracy less the second's, on the same questions.

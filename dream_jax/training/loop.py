@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from dream_jax import runtime
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError
@@ -87,9 +86,7 @@ class Trainer:
     def _take_steps(self, should_stop: Callable[[int], bool]) -> bool:
         config = self.config
         unread: list[tuple[int, Metrics]] = []
-        shapes: set[tuple[int, int]] = set()
         self._clock = time.monotonic()
-        runtime.release_idle_memory()
         if out_of_patience(self._log.records, config.patience):
             return True
         for step, plan, ends_epoch in schedule.steps(self.examples, config, self.step, self.total):
@@ -111,15 +108,11 @@ class Trainer:
             )
             periodic = config.checkpoint_every and step % config.checkpoint_every == 0
             saving = stopping or last or periodic or (validating and self.validator)
-            compiled = (plan.size, plan.length) not in shapes
-            shapes.add((plan.size, plan.length))
             # Metrics are read one step late, so that the device never waits for the host.
-            while len(unread) > (0 if saving or compiled else 1):
+            while len(unread) > (0 if saving or step == self.step + 1 else 1):
                 self._record(*unread.pop(0))
             if saving:
                 self._save(step, validating)
-            if saving or compiled:
-                runtime.release_idle_memory()
             if stopping and not last:
                 say(f"Stopped at step {step}. The same command resumes from there.")
                 return False

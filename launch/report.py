@@ -1,0 +1,29 @@
+"""Compares systems on one self-contained page, from their predictions.
+
+Beside FILE.html it writes the same figures as FILE.json, and the plots into FILE_plots/.
+
+Example:
+  dream-jax report --predictions=runs/dsw/dev,runs/ftlmpp/dev --data=dream --output=report.html
+"""
+
+from absl import flags
+
+from dream_jax.launch import cli
+
+flags.DEFINE_list("predictions", None, "Folders that evaluate or ensemble wrote, with commas.")
+cli.define_data_flags()
+flags.DEFINE_string("output", None, "The page: FILE.html.")
+FLAGS = flags.FLAGS
+
+
+def main() -> None:
+    cli.require("predictions", "data", "output")
+    cli.start_jax()
+    from dream_jax.report.page import write_report
+
+    write_report(FLAGS.predictions, FLAGS.data, FLAGS.split, FLAGS.output)
+    print(f"Wrote {FLAGS.output}.")
+
+
+if __name__ == "__main__":
+    cli.run(main)
