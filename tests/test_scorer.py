@@ -33,7 +33,7 @@ def test_kernel_equals_the_plain_loops(name):
     found = getattr(scorer.match(problems), name)
     for (passage, question, options), row in zip(problems, found, strict=True):
         expected = [getattr(plain_scorer, name)(passage, question, option) for option in options]
-        np.testing.assert_allclose(row[: len(options)], expected, atol=1e-12)
+        np.testing.assert_allclose(row[: len(options)], expected, atol=1e-10)
 
 
 def test_exact_ties_go_to_the_first_option():

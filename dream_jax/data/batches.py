@@ -49,3 +49,16 @@ def group_rows(
         size = sizes[length]
         plans += [BatchPlan(rows[n : n + size], size, length) for n in range(0, len(rows), size)]
     return plans if rng is None else [plans[n] for n in rng.permutation(len(plans))]
+
+
+def padded(lists: Sequence[Sequence[int]], shape: tuple[int, ...]) -> np.ndarray:
+    """One list for each entry of the leading axes, in order, filled up with zeros."""
+    result = np.zeros(shape, np.int32)
+    for row, values in zip(result.reshape(-1, shape[-1]), lists, strict=False):
+        row[: len(values)] = values
+    return result
+
+
+def padded_options(options: Sequence[Sequence[list[int]]], shape: tuple[int, ...]) -> np.ndarray:
+    """[questions, options, words], where questions may differ in their number of options."""
+    return padded([o for each in options for o in [*each, *[[]] * (shape[1] - len(each))]], shape)

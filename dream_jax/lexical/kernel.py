@@ -1,15 +1,27 @@
-"""The JIT scorer's array operations. Each is linear in the length of the passage.
+"""The JIT scorer's array operations. Each is linear in the length of the passages.
 
-    B  passages in a batch    L  words in a passage    W  distinct words of a question or option
-    C  options                V  words with a vector   E  size of a word vector
-
-Words are positive integers. Passages are padded with 0, and the other lists with -1.
+B  problems in a batch    C  options    N  words of all a batch's passages, end to end
+L  words in one passage   W  words in an option    V  distinct words    E  size of a vector
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ops import segment_max, segment_min, segment_sum
+
+
+class Texts(NamedTuple):
+    """Texts laid end to end, so that no work goes to padding but at the very end.
+
+    Each problem has word ids of its own, so a table indexed by id holds per-problem facts.
+    Id 0 pads, and its owner is out of range.
+    """
+
+    word: jax.Array
+    owner: jax.Array  # The problem's number or, for options, that times C plus the option's.
 
 
 class Matches(NamedTuple):
@@ -23,67 +35,65 @@ class Matches(NamedTuple):
     window_size: jax.Array
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames=("B", "C"))
 def match(
-    passage_BL: jax.Array,
-    count_BL: jax.Array,
-    question_BW: jax.Array,
-    options_BCW: jax.Array,
-    stop_words: jax.Array,
+    passages: Texts, questions: Texts, options: Texts, is_content_V: jax.Array, B: int, C: int
 ) -> Matches:
-    """`count_BL` is how often each word occurs. Ids up to `stop_words` are stop words."""
-    L = passage_BL.shape[1]
-    index_L = jnp.arange(L, dtype=jnp.int32)
-    passage_B1L, count_B1L = passage_BL[:, None], count_BL[:, None].astype(float)
-    length_B1 = (passage_B1L > 0).sum(-1)
-    in_question_B1L = _occurs_in(passage_B1L, question_BW[:, None])
-    in_option_BCL = _occurs_in(passage_B1L, options_BCW)
+    """A question or an option lists each of its words once."""
+    (N,), (V,) = passages.word.shape, is_content_V.shape
+    word_N, problem_N, index_N = passages.word, passages.owner, jnp.arange(N, dtype=jnp.int32)
+    count_V = segment_sum(jnp.ones_like(word_N), word_N, V).at[0].set(0)
+    bounds = jnp.searchsorted(problem_N, jnp.arange(B + 1))
+    start_B1, length_B1 = bounds[:-1, None], jnp.diff(bounds)[:, None]
+    in_question_V = jnp.zeros(V, bool).at[questions.word].set(questions.word > 0)
+    option_bits_V = segment_sum(1 << options.owner % C, options.word, V)
 
-    is_new_BCW = (options_BCW > 0) & ~_occurs_in(options_BCW, question_BW[:, None])
-    size_BC = (question_BW > 0).sum(-1, keepdims=True) + is_new_BCW.sum(-1)
-    weight_BCL = jnp.where(in_question_B1L | in_option_BCL, jnp.log1p(1 / count_B1L), 0)
-    window_BCL = _window_sums(weight_BCL, size_BC)
+    def per_option(reduce: Callable[..., jax.Array], values_V: jax.Array) -> jax.Array:
+        return reduce(values_V[options.word], options.owner, B * C).reshape(B, C)
 
-    is_content_B1L = passage_B1L > stop_words
-    asked_B1L = in_question_B1L & is_content_B1L
-    offered_BCL = in_option_BCL & ~in_question_B1L & is_content_B1L
-    before_B1L = jax.lax.cummax(jnp.where(asked_B1L, index_L, -2 * L), axis=2)
-    after_B1L = jax.lax.cummin(jnp.where(asked_B1L, index_L, 3 * L), axis=2, reverse=True)
-    nearest_B1L = jnp.minimum(index_L - before_B1L, after_B1L - index_L)
-    gap_BC = jnp.where(offered_BCL, nearest_B1L, L).min(-1).astype(float)
+    asked_B = segment_sum(jnp.ones_like(questions.word), questions.owner, B)
+    size_BC = asked_B[:, None] + per_option(segment_sum, 1 - in_question_V.astype(jnp.int32))
 
-    last_BC = jnp.where(in_option_BCL, index_L + 1, 0).max(-1).astype(float)
+    # A window's sum is the difference of two prefix sums.
+    bits_N = jnp.where(in_question_V, -1, option_bits_V)[word_N]
+    weight_N = jnp.where(count_V > 0, jnp.log1p(1 / count_V.astype(float)), 0)[word_N]
+    weight_NC = jnp.where(
+        bits_N[:, None] >> jnp.arange(C, dtype=jnp.int32) & 1, weight_N[:, None], 0
+    )
+    prefix_NC = jnp.pad(_running(jnp.add, weight_NC), ((1, 0), (0, 0)))
+    stop_NC = jnp.minimum(index_N[:, None] + size_BC[problem_N], bounds[problem_N + 1, None])
+    window_NC = jnp.take_along_axis(prefix_NC, stop_NC, axis=0, mode="clip") - prefix_NC[:-1]
+    sw_BC = jnp.maximum(segment_max(window_NC, problem_N, B), 0)
+    best_NC = jnp.where(window_NC == sw_BC[problem_N], index_N[:, None], N)
+
+    # Spacing the passages N apart puts another problem's words out of reach.
+    place_N = index_N + problem_N.astype(jnp.int64) * N
+    is_asked_N = (in_question_V & is_content_V)[word_N]
+    before_N = _running(jnp.maximum, jnp.where(is_asked_N, place_N, -N))
+    after_N = _running(jnp.minimum, jnp.where(is_asked_N, place_N, 2 * N * (B + 1))[::-1])[::-1]
+    nearest_V = segment_min(jnp.minimum(place_N - before_N, after_N - place_N), word_N, V)
+    gap_BC = per_option(segment_min, jnp.where(is_content_V & ~in_question_V, nearest_V, N))
+
+    last_BC = per_option(segment_max, segment_max(index_N + 1, word_N, V)).astype(float)
     return Matches(
-        overlap=jnp.where(in_option_BCL, 1 / count_B1L, 0).sum(-1).round(),
-        sw=window_BCL.max(-1),
-        d=jnp.where(gap_BC < L, (gap_BC + 1) / (length_B1 - 1), 1),
-        position=last_BC / jnp.maximum(length_B1, 1),
-        window_start=window_BCL.argmax(-1),
+        overlap=per_option(segment_sum, (count_V > 0).astype(float)),
+        sw=sw_BC,
+        d=jnp.where(gap_BC < N, (gap_BC + 1) / (length_B1 - 1), 1),
+        position=jnp.maximum(last_BC - start_B1, 0) / jnp.maximum(length_B1, 1),
+        window_start=jnp.minimum(segment_min(best_NC, problem_N, B) - start_B1, length_B1),
         window_size=size_BC,
     )
 
 
-def _occurs_in(words: jax.Array, among: jax.Array) -> jax.Array:
-    """Unrolled over the short list, so that the long axis is the one that is vectorised."""
-    if among.shape[-1] > 32:
-        return (words[..., None] == among[..., None, :]).any(-1)
-    found = words == among[..., :1]
-    for n in range(1, among.shape[-1]):
-        found |= words == among[..., n : n + 1]
-    return found
-
-
-def _window_sums(values_BCL: jax.Array, size_BC: jax.Array) -> jax.Array:
-    """The sum of `size` values from each place on, or of as many as are left."""
-    L = values_BCL.shape[-1]
-    prefix_BCL = jnp.pad(jnp.cumsum(values_BCL, axis=-1), ((0, 0), (0, 0), (1, 0)))
-    stop_BCL = jnp.minimum(jnp.arange(L) + size_BC[..., None], L)
-    return jnp.take_along_axis(prefix_BCL, stop_BCL, axis=-1, mode="clip") - prefix_BCL[..., :-1]
+def _running(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
+    """A cumulative sum, maximum or minimum. XLA makes a loop this small into one tight kernel."""
+    _, rest = jax.lax.scan(lambda total, x: (combine(total, x),) * 2, values[0], values[1:])
+    return jnp.concatenate([values[:1], rest])
 
 
 @jax.jit
 def best_cosine(table_VE: jax.Array, passage_BL: jax.Array, options_BCW: jax.Array) -> jax.Array:
-    """cs, [B, C]. Here options keep their repeated words, and row 0 of the table is zero.
+    """cs, [B, C]. Options keep their repeated words. Id 0 pads, and its vector is zero.
 
     A running sum slides along each passage, so no array has both a word axis and a vector axis.
     """
@@ -91,7 +101,7 @@ def best_cosine(table_VE: jax.Array, passage_BL: jax.Array, options_BCW: jax.Arr
     zero_BCE = jnp.zeros((*size_BC.shape, table_VE.shape[1]))
 
     def add_word(n: jax.Array, total_BCE: jax.Array) -> jax.Array:
-        return total_BCE + table_VE[jnp.maximum(options_BCW[:, :, n], 0)]
+        return total_BCE + table_VE[options_BCW[:, :, n]]
 
     option_BCE = jax.lax.fori_loop(0, size_BC.max(), add_word, zero_BCE)
     option_BCE /= jnp.maximum(jnp.linalg.norm(option_BCE, axis=-1, keepdims=True), 1e-12)

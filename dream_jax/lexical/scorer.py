@@ -1,6 +1,5 @@
-"""Turns words into ids once, and feeds the JIT kernel batches of a few fixed shapes."""
+"""Turns words into ids once, and feeds the JIT kernels batches of a few fixed shapes."""
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -9,13 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from dream_jax.data.batches import padded, padded_options
 from dream_jax.lexical import kernel
 from dream_jax.lexical.stop_words import STOP_WORDS
 
-Words = Sequence[Any]  # Strings, or their ids.
-Lookup = Callable[[Sequence[str]], np.ndarray]  # A vector for each word, zero if it has none.
+Words = Sequence[str]
+Lookup = Callable[[Words], np.ndarray]  # A vector for each word, zero if it has none.
 
-_WORDS_PER_BATCH = 2**14  # Few enough for a batch's arrays to stay in the processor's cache.
+_WORDS_PER_BATCH = 2**15  # Few enough for a batch's arrays to stay in the processor's cache.
+_PROBLEMS_PER_BATCH = 512
+_COSINES_PER_BATCH = 64
 
 
 class Problem(NamedTuple):
@@ -26,84 +28,85 @@ class Problem(NamedTuple):
     options: Sequence[Words]
 
 
-class Bucketed(NamedTuple):
-    members: list[int]  # The problem in each row. Any further rows are padding.
-    arrays: tuple[np.ndarray, ...]
-
-
-def padded(lists: Sequence[Sequence[int]], shape: tuple[int, ...], fill: int) -> np.ndarray:
-    """One list for each entry of the leading axes, in order."""
-    result = np.full(shape, fill, np.int32)
-    lengths = np.fromiter(map(len, lists), int, len(lists))
-    rows = result.reshape(-1, shape[-1])[: len(lists)]
-    rows[np.arange(shape[-1]) < lengths[:, None]] = list(itertools.chain.from_iterable(lists))
-    return result
+class Batch(NamedTuple):
+    members: Sequence[int]  # The problem in each row of the result. Further rows are padding.
+    arguments: tuple[Any, ...]
 
 
 def _round_up(size: int, smallest: int) -> int:
+    """Each distinct shape costs a compilation, so sizes go up by fours."""
     while smallest < size:
         smallest *= 4
     return smallest
 
 
-def buckets(problems: Sequence[Problem]) -> Iterator[tuple[list[int], int, int, int, int]]:
-    """Yields batches: their problems and their sizes B, L, C and W. Each shape compiles once."""
-    by_shape = defaultdict(list)
+def _most_options(problems: Sequence[Problem]) -> int:
+    return max(3, *(len(problem.options) for problem in problems))
+
+
+def _runs(problems: Sequence[Problem]) -> Iterator[range]:
+    """Consecutive problems that fill a batch. One that is too long has a batch to itself."""
+    start = words = listed = 0
     for n, (passage, question, options) in enumerate(problems):
-        widest = max(len(question), *map(len, options))
-        by_shape[_round_up(len(passage), 48), max(3, len(options)), _round_up(widest, 32)].append(n)
-    for (L, C, W), members in by_shape.items():
-        members.sort(key=lambda n: len(problems[n].passage))  # A scan stops at a batch's longest.
-        B = max(1, _WORDS_PER_BATCH // L)
-        for start in range(0, len(members), B):
-            yield members[start : start + B], B, L, C, W
+        own = len(question) + sum(map(len, options))
+        words, listed = words + len(passage), listed + own
+        is_full = max(words, 4 * listed) > _WORDS_PER_BATCH or n - start == _PROBLEMS_PER_BATCH
+        if is_full and n > start:
+            yield range(start, n)
+            start, words, listed = n, len(passage), own
+    yield range(start, len(problems))
 
 
-def padded_options(options: Sequence[Sequence[Words]], shape: tuple[int, ...]) -> np.ndarray:
-    return padded(
-        [o for each in options for o in [*each, *[[]] * (shape[1] - len(each))]], shape, -1
-    )
-
-
-def encode(problems: Sequence[Problem]) -> list[Bucketed]:
-    ids: dict[str, int] = defaultdict(itertools.count(1).__next__)
-    stop_words = np.int32(max(ids[word] for word in sorted(STOP_WORDS)))
-
-    def distinct(words: Words) -> list[int]:
-        return list(map(ids.__getitem__, set(words)))
-
+def encode(problems: Sequence[Problem]) -> list[Batch]:
+    ids: dict[str, int] = defaultdict(itertools.count().__next__)
+    last_stop_word = max(ids[word] for word in STOP_WORDS)
+    B, C = _PROBLEMS_PER_BATCH, _most_options(problems)
     batches = []
-    for members, B, L, C, W in buckets(problems):
-        held = [problems[n] for n in members]
-        passage_BL = padded([list(map(ids.__getitem__, p.passage)) for p in held], (B, L), 0)
-        question_BW = padded([distinct(p.question) for p in held], (B, W), -1)
-        options_BCW = padded_options([list(map(distinct, p.options)) for p in held], (B, C, W))
-        row_and_word_BL = np.arange(B)[:, None] << 32 | passage_BL
-        _, inverse, counts = np.unique(row_and_word_BL, return_inverse=True, return_counts=True)
-        count_BL = counts[inverse].reshape(B, L).astype(np.int32)
-        arrays = passage_BL, count_BL, question_BW, options_BCW, stop_words
-        batches.append(Bucketed(members, arrays))
+    for members in _runs(problems):
+        held = problems[members.start : members.stop]
+        options = [set(o) for p in held for o in [*p.options, *[()] * (C - len(p.options))]]
+        groups: list[Sequence[Any]] = [
+            [p.passage for p in held],
+            [set(p.question) for p in held],
+            options,
+        ]
+        owners = [np.arange(len(texts)).repeat(list(map(len, texts))) for texts in groups]
+        words = np.fromiter(map(ids.__getitem__, itertools.chain(*itertools.chain(*groups))), int)
+        problem = np.concatenate([owners[0], owners[1], owners[2] // C])
+        distinct, own_ids = np.unique(problem << 32 | words, return_inverse=True)
+
+        N = _round_up(max(len(owners[0]), 4 * (len(words) - len(owners[0]))), _WORDS_PER_BATCH)
+        parts = np.split(own_ids + 1, np.cumsum([len(owners[0]), len(owners[1])]))
+        texts = [
+            kernel.Texts(_filled(word, size, 0), _filled(owner, size, B * C))
+            for word, owner, size in zip(parts, owners, (N, N // 4, N // 4), strict=True)
+        ]
+        is_content_V = np.zeros(N + N // 4 + 1, bool)
+        is_content_V[1 : len(distinct) + 1] = distinct & 0xFFFFFFFF > last_stop_word
+        batches.append(Batch(members, (*texts, is_content_V, B, C)))
     return batches
+
+
+def _filled(values: np.ndarray, size: int, fill: int) -> Any:
+    return np.pad(values.astype(np.int32), (0, size - len(values)), constant_values=fill)
 
 
 def _host() -> jax.Device:
     return jax.local_devices(backend="cpu")[0]
 
 
-def run(function: Callable[..., Any], batches: Sequence[Bucketed]) -> Any:
-    """Applies a kernel to each batch. Each of its [B, C] outputs becomes [problems, options].
+def run(function: Callable[..., Any], batches: Sequence[Batch]) -> Any:
+    """Applies a kernel to each batch. Each of its [B, C] outputs becomes [problems, C].
 
-    Ties decide a third of DREAM's questions, so this is in float64, and so on the host's CPU.
+    A third of DREAM's questions are ties, so this is in float64, and so on the host's CPU.
     """
     with jax.enable_x64(True), jax.default_device(_host()):
-        outputs = [function(*batch.arrays) for batch in batches]
+        outputs = [function(*batch.arguments) for batch in batches]
+    order = np.argsort(np.concatenate([batch.members for batch in batches]))
 
     def collect(*parts: jax.Array) -> np.ndarray:
-        count = sum(len(batch.members) for batch in batches)
-        whole = np.zeros((count, max(part.shape[1] for part in parts)), parts[0].dtype)
-        for batch, part in zip(batches, parts, strict=True):
-            whole[batch.members, : part.shape[1]] = np.asarray(part)[: len(batch.members)]
-        return whole
+        pairs = zip(batches, parts, strict=True)
+        return np.concatenate([np.asarray(part)[: len(b.members)] for b, part in pairs])[order]
 
     return jax.tree.map(collect, *outputs)
 
@@ -118,24 +121,26 @@ def cosines(problems: Sequence[Problem], vectors: Lookup) -> np.ndarray:
     vocabulary = sorted(set().union(*texts) - STOP_WORDS)
     found = vectors(vocabulary)
     ids = {word: n + 1 for n, word in enumerate(vocabulary) if found[n].any()}
-    table_VE = np.zeros((_round_up(len(found) + 1, 1024), found.shape[1]), np.float32)
-    table_VE[1 : len(found) + 1] = found
+    spare_rows = _round_up(len(found) + 1, 4096) - len(found) - 1
+    table_VE = jax.device_put(np.pad(found, ((1, spare_rows), (0, 0))), _host())
 
-    def known(words: Words) -> list[Any]:
+    def known(words: Words) -> list[int]:
         return [ids[word] for word in words if word in ids]
 
-    encoded = [
-        Problem(known(each.passage), (), list(map(known, each.options))) for each in problems
-    ]
-    batches = []
-    for members, B, L, C, W in buckets(encoded):
-        passage_BL = padded([encoded[n].passage for n in members], (B, L), 0)
-        options_BCW = padded_options([encoded[n].options for n in members], (B, C, W))
-        batches.append(Bucketed(members, (passage_BL, options_BCW)))
-    return run(functools.partial(kernel.best_cosine, jax.device_put(table_VE, _host())), batches)
+    passages = [known(problem.passage) for problem in problems]
+    # The kernel stops at a batch's longest passage, so sorting them makes padding free.
+    order = sorted(range(len(problems)), key=lambda n: len(passages[n]))
+    B, C, batches = _COSINES_PER_BATCH, _most_options(problems), []
+    for members in (order[n : n + B] for n in range(0, len(order), B)):
+        options = [list(map(known, problems[n].options)) for n in members]
+        L = _round_up(len(passages[members[-1]]), 1024)
+        W = _round_up(max(map(len, itertools.chain(*options))), 32)
+        passage_BL = padded([passages[n] for n in members], (B, L))
+        batches.append(Batch(members, (table_VE, passage_BL, padded_options(options, (B, C, W)))))
+    return run(kernel.best_cosine, batches)
 
 
 def settle_ties(scores: np.ndarray) -> np.ndarray:
     """Makes scores that differ only by rounding equal, so that the first option wins the tie."""
     is_close = np.abs(scores[..., :, None] - scores[..., None, :]) < 1e-9
-    return np.take_along_axis(scores, is_close.argmax(-1), axis=-1)
+    return np.take_along_axis(scores, is_close.argmax(-1), axis=-1).round(9)

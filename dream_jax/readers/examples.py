@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dream_jax.data.batches import BatchPlan, Row, group_rows
+from dream_jax.data.batches import BatchPlan, Row, group_rows, padded, padded_options
 from dream_jax.data.types import Answer, Dialogue, Question
-from dream_jax.lexical.scorer import padded, padded_options
 from dream_jax.lexical.text import sentences
 from dream_jax.readers.models import WORDS_PER_SENTENCE
 
@@ -64,10 +63,10 @@ class WordExamples:
         numbers = [[n for n, each in enumerate(p, start=1) for _ in each] for p in passages]
         labels = [self._labels[row[0]] if row else None for row in rows]
         return {
-            "passage": padded([list(itertools.chain(*each)) for each in passages], (B, length), 0),
-            "sentence": padded(numbers, (B, length), 0),
-            "question": padded(of_rows(self._questions), (B, W), 0),
-            "options": np.maximum(padded_options(of_rows(self._options), (B, C, W)), 0),
+            "passage": padded([list(itertools.chain(*each)) for each in passages], (B, length)),
+            "sentence": padded(numbers, (B, length)),
+            "question": padded(of_rows(self._questions), (B, W)),
+            "options": padded_options(of_rows(self._options), (B, C, W)),
             "is_answer": np.array([[n == label for n in range(C)] for label in labels]),
         }
 

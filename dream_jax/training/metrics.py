@@ -1,6 +1,7 @@
 """A run's metrics, as JSON Lines and TensorBoard events."""
 
 import json
+import math
 import time
 from typing import Any
 
@@ -24,7 +25,7 @@ class MetricsLog:
         # Steps past the checkpoint are about to be taken, and logged, again.
         self.records = [each for each in run.metrics() if each["step"] <= resumed_step]
         self._lines = [json.dumps(record) + "\n" for record in self.records]
-        self._flushed = time.monotonic()
+        self._flushed = -math.inf
         self._events = None
         if is_leader():
             self._events = SummaryWriter(str(run.path / "tensorboard"), purge_step=resumed_step + 1)

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+RUN ?= runs/quickstart
+OUT ?= speed.json
+
+.PHONY: quickstart test lint bench soak requirements
+
+quickstart: .venv/installed
+	$(BIN)/dream-jax train --config=quickstart --data=sample --workdir="$(RUN)"
+	$(BIN)/dream-jax evaluate --checkpoint="$(RUN)" --data=sample --output="$(RUN)/dev"
+	@echo
+	@echo "To fine-tune on real DREAM:"
+	@echo "  $(BIN)/dream-jax train --config=ftlmpp --data=dream --workdir=runs/ftlmpp"
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# mypy cannot follow pyproject.toml's package mapping, so it reads a copy laid out as installed.
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -r dream_jax benchmarks build/typed && cp -r launch configs build/typed/dream_jax
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache dream_jax benchmarks
+
+bench: .venv/torch
+	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make bench DATA=folder))
+	$(BIN)/python -m benchmarks.speed --data="$(DATA)" --output="$(OUT)" $(if $(PARTS),--parts=$(PARTS))
+
+soak: .venv/installed
+	$(BIN)/python -m benchmarks.soak --kills=20
+
+# Needs uv. Keeps the versions that are already pinned, where pyproject.toml still allows them.
+requirements:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml -o requirements.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev -c requirements.txt -o requirements-dev.txt
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps -r requirements.txt -e .
+	touch $@
+
+.venv/dev: .venv/installed requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements-dev.txt
+	touch $@
+
+.venv/torch: .venv/installed
+	$(BIN)/pip install --quiet -c requirements.txt torch==2.13.0 transformers==5.27.1 peft==0.22.0
+	touch $@
+
+# JAX starts libtpu wherever it can import it, so libtpu gets an environment of its own.
+.venv-tpu: pyproject.toml requirements.txt
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet -c requirements.txt -e ".[tpu]"
+	touch $@

@@ -1,0 +1,76 @@
+"""dream_jax's side of the comparison: the engine and the steps that `train` itself uses."""
+
+import time
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dream_jax import runtime
+from dream_jax.config import Config
+from dream_jax.data.batches import BatchPlan
+from dream_jax.data.types import Question
+from dream_jax.training.engine import Engine
+from dream_jax.training.learner import new_learner
+
+
+class Ours:
+    def __init__(self, config: Config, questions: Sequence[Question]):
+        if not runtime.has_accelerator_plugin():
+            runtime.keep_freed_memory()
+        self.engine = Engine(new_learner(config, questions), jax.local_devices()[:1])
+        self.examples = self.engine.learner.encode(questions)
+        params, self.frozen = self.engine.initial_parameters()
+        self.state, self.step = self.engine.new_state(params), 0
+
+    def _arguments(self, plan: BatchPlan) -> tuple:
+        config = self.engine.config
+        batch = self.engine.batch(self.examples, plan, config.accumulation)
+        scalars = np.uint32(0), np.uint32(self.step), np.float32(config.learning_rate)
+        return self.state, self.frozen, batch, *scalars
+
+    def warm_up(self, plans: Sequence[BatchPlan]) -> dict[str, float]:
+        """Compiles every shape, with no persistent cache, and takes one step."""
+        start = time.perf_counter()
+        for plan in {(plan.size, plan.length): plan for plan in plans}.values():
+            self.engine.train_step.lower(*self._arguments(plan)).compile()
+            batch = self.engine.batch(self.examples, plan)
+            self.engine.score_step.lower(self.state.params | self.frozen, batch).compile()
+        seconds = time.perf_counter() - start
+        self.train(plans[:1])
+        return {"compile_seconds": seconds}
+
+    def train(self, plans: Sequence[BatchPlan]) -> None:
+        for plan in plans:
+            self.step += 1
+            self.state, _ = self.engine.train_step(*self._arguments(plan))
+        jax.block_until_ready(self.state)
+
+    def evaluate(self, plans: Sequence[BatchPlan]) -> dict[int, tuple[float, ...]]:
+        params = self.state.params | self.frozen
+        scores = [
+            self.engine.score_step(params, self.engine.batch(self.examples, p)) for p in plans
+        ]
+        return {
+            index: answer.scores
+            for plan, of_rows in zip(plans, scores, strict=True)
+            for row, of_row in zip(plan.rows, np.asarray(of_rows), strict=False)
+            for index, answer in self.examples.answers(row, of_row)
+        }
+
+    def matmul_rate(self) -> float:
+        """FLOP/s of a large square product in the compute precision: the best of a few."""
+        size = 2048 if jax.default_backend() == "cpu" else 8192
+        matrix = jnp.asarray(
+            np.random.default_rng(0).normal(size=(size, size)), self.engine.learner.dtype
+        )
+        seconds = []
+        for _ in range(6):
+            start = time.perf_counter()
+            (matrix @ matrix).block_until_ready()
+            seconds.append(time.perf_counter() - start)
+        return 2 * size**3 / min(seconds)
+
+    def device_peak_bytes(self) -> int:
+        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)

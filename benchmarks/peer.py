@@ -1,0 +1,269 @@
+"""The PyTorch side: transformers (with PEFT for LoRA), with one sequence for each option.
+
+It has the same weights, precision, dropout, loss and questions per update as ours. Its batches are
+sorted by length, its attention is SDPA, its AdamW is fused, and it is compiled if that is faster.
+"""
+
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
+
+from dream_jax import runtime
+from dream_jax.config import Config
+from dream_jax.data.types import Question
+from dream_jax.decoder.backbone import load_backbone
+from dream_jax.decoder.learner import DecoderLearner
+from dream_jax.decoder.weights import hugging_face_tensors
+from tests.plain_decoder import sequences
+
+# A whole epoch, sorted, has almost no padding. A sample would have far more, so it is split into
+# smaller passes wherever padding would exceed this share. On a GPU, large passes matter more.
+_MAX_PADDING = {"cpu": 0.08, "cuda": 0.25}
+_MAX_TOKENS = {"cpu": 2048, "cuda": 32_768}
+
+
+def _lm_losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(
+        targets
+    )
+
+
+class Peer:
+    def __init__(self, config: Config, questions: Sequence[Question]):
+        runtime.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.config, self.labels = config, [question.label for question in questions]
+        learner = DecoderLearner(config, load_backbone(config.model), "cpu")
+        self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
+        values = {name: np.asarray(x, np.float32) for name, x in learner.initial_values()}
+        self.model = self._model(learner, values).to(self.device)
+        self.body = self.model.base_model
+        self.extra = torch.nn.ParameterDict(
+            {
+                name: torch.tensor(values[name])
+                for name in ("speakers", "likelihood")
+                if name in values
+            }
+        ).to(self.device)
+        everything = [*self.model.parameters(), *self.extra.parameters()]
+        self.trained = [each for each in everything if each.requires_grad]
+        groups = [
+            {"params": [p for p in self.trained if (p.ndim > 1) == decays], "weight_decay": rate}
+            for decays, rate in ((True, config.train.weight_decay), (False, 0))
+        ]
+        self.optimizer = torch.optim.AdamW(groups, config.train.learning_rate, fused=True)
+        self.lm_losses: Callable = _lm_losses
+        self.tokens = 0  # That have passed through the model, padding included.
+
+    def _model(self, learner: DecoderLearner, values: dict[str, np.ndarray]) -> Any:
+        ours, arch = self.config.model, learner.backbone.architecture
+        settings = learner.backbone.config | {
+            "vocab_size": len(values["tokens"]),
+            "use_cache": False,
+        }
+        dropouts = ("embd_pdrop", "attn_pdrop", "resid_pdrop", "summary_first_dropout")
+        settings |= dict.fromkeys(dropouts, ours.dropout) | {"num_labels": 1}
+        config = transformers.AutoConfig.for_model(**settings, attn_implementation="sdpa")
+        if arch.is_gpt:
+            model = transformers.GPT2DoubleHeadsModel(config)
+            head = model.multiple_choice_head.summary
+        else:
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+            head = model.multiple_choice_head = torch.nn.Linear(arch.width, 1)
+        tensors = {name: torch.tensor(x) for name, x in hugging_face_tensors(values, arch)}
+        assert not model.load_state_dict(tensors, strict=False).unexpected_keys
+        # Their head reads the final norm's output, so its gain is folded into the weights.
+        head.weight.data[0] = torch.tensor(
+            ours.head_scale * values["head"] / values["final_norm.scale"]
+        )
+        if ours.lora_rank:
+            import peft
+
+            names = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+            lora = peft.LoraConfig(
+                r=ours.lora_rank, lora_alpha=ours.lora_alpha, target_modules=names
+            )
+            peft.inject_adapter_in_model(lora, model)
+            head.requires_grad_(True)
+        return model
+
+    def _passes(
+        self, items: Sequence[Any], lengths: Callable[[Any], list[int]]
+    ) -> Iterator[list[Any]]:
+        held: list[Any] = []
+        for item in sorted(items, key=lambda item: max(lengths(item))):
+            sizes = [n for each in [*held, item] for n in lengths(each)]
+            area = len(sizes) * max(sizes)
+            too_large = area > _MAX_TOKENS[self.device]
+            if held and (too_large or area > sum(sizes) * (1 + _MAX_PADDING[self.device])):
+                yield held
+                held = []
+            held.append(item)
+        yield held
+
+    def _lengths(self, question: int) -> list[int]:
+        return [len(each.tokens) for each in self.sequences(question)]
+
+    def _padded(self, lists: Sequence[list[int]]) -> torch.Tensor:
+        width = max(map(len, lists))
+        return torch.tensor(
+            [each + [0] * (width - len(each)) for each in lists], device=self.device
+        )
+
+    def _hidden(self, tokens: torch.Tensor, speakers: torch.Tensor, **options: Any) -> Any:
+        """Padding is on the right, so causal attention needs no mask and can take its fast path."""
+        self.tokens += tokens.numel()
+        inputs = self.body.get_input_embeddings()(tokens)
+        if "speakers" in self.extra:
+            inputs = inputs + F.pad(self.extra["speakers"], (0, 0, 1, 0))[speakers]
+        return self.body(inputs_embeds=inputs, **options)
+
+    def _scores(
+        self,
+        hidden: torch.Tensor,
+        tokens: torch.Tensor,
+        flat: Sequence[Any],
+        skipped: Sequence[int],
+    ) -> torch.Tensor:
+        last = torch.tensor(
+            [len(s.tokens) - n - 1 for s, n in zip(flat, skipped, strict=True)], device=self.device
+        )
+        if "likelihood" not in self.extra:
+            return self.model.multiple_choice_head(hidden, last).squeeze(-1).float()
+        size = torch.tensor([each.option_size for each in flat], device=self.device)
+        places = torch.arange(tokens.shape[1], device=self.device)
+        rows, columns = ((places <= last[:, None]) & (places > (last - size)[:, None])).nonzero().T
+        logits = self.model.lm_head(hidden[rows, columns - 1])  # For the options' tokens only.
+        losses = F.cross_entropy(logits, tokens[rows, columns], reduction="none")
+        likelihood = -losses.new_zeros(len(flat)).index_add(0, rows, losses)
+        head = self.model.multiple_choice_head(hidden[range(len(flat)), last]).squeeze(-1)
+        return head + self.extra["likelihood"][0] * likelihood + self.extra["likelihood"][1] * size
+
+    def _forward(self, questions: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        flat = [each for n in questions for each in self.sequences(n)]
+        tokens = self._padded([each.tokens for each in flat])
+        hidden = self._hidden(tokens, self._padded([each.speakers for each in flat]))[0]
+        return (
+            self._scores(hidden, tokens, flat, [0] * len(flat)).view(len(questions), -1),
+            hidden,
+            tokens,
+        )
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda")
+
+    def _backward(self, questions: Sequence[int], per_update: int) -> None:
+        with self._autocast():
+            scores, hidden, tokens = self._forward(questions)
+            labels = torch.tensor([self.labels[n] for n in questions], device=self.device)
+            loss = F.cross_entropy(scores, labels, reduction="sum")
+            if self.config.model.lm_weight:
+                counts = torch.tensor(
+                    [n - 1 for q in questions for n in self._lengths(q)], device=self.device
+                )
+                is_padding = (
+                    torch.arange(tokens.shape[1] - 1, device=self.device) >= counts[:, None]
+                )
+                targets = tokens[:, 1:].masked_fill(is_padding, -100)
+                means = self.lm_losses(self.model.lm_head(hidden[:, :-1]), targets).sum(1) / counts
+                loss = loss + self.config.model.lm_weight * means.sum() / scores.shape[1]
+        (loss / per_update).backward()
+
+    def warm_up(self, questions: Sequence[int], try_compiling: bool) -> dict[str, Any]:
+        """Compiles each block and the loss, and keeps that if a pass is then faster."""
+        some = max(self._passes(questions, self._lengths), key=len)
+
+        def seconds() -> float:
+            start = time.perf_counter()
+            self._backward(some, 1)
+            self._synchronise()
+            return time.perf_counter() - start
+
+        self.model.train()
+        seconds()
+        report: dict[str, Any] = {"compiled": False, "compile_seconds": 0.0}
+        if try_compiling:
+            blocks = self.body.h if hasattr(self.body, "h") else self.body.layers
+            eager = seconds()
+            for block in blocks:
+                block.forward = torch.compile(block.forward, dynamic=True)
+            self.lm_losses = torch.compile(_lm_losses, dynamic=True)
+            first, compiled = seconds(), seconds()
+            report = {"compiled": compiled < eager, "compile_seconds": first - compiled}
+            report["compiled_speedup"] = eager / compiled
+            if compiled >= eager:
+                self.lm_losses = _lm_losses
+                for block in blocks:
+                    del block.forward
+        self.optimizer.zero_grad(set_to_none=False)
+        self.optimizer.step()  # Allocates its state.
+        self.optimizer.zero_grad()
+        return report
+
+    def train(self, questions: Sequence[int], updates: int) -> int:
+        self.model.train()
+        self.tokens = 0
+        ordered = sorted(questions, key=lambda n: max(self._lengths(n)))
+        for update in np.array_split(ordered, updates):
+            for some in self._passes(update.tolist(), self._lengths):
+                self._backward(some, len(update))
+            torch.nn.utils.clip_grad_norm_(self.trained, self.config.train.clip_norm)
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        self._synchronise()
+        return self.tokens
+
+    @torch.inference_mode()
+    def evaluate(self, questions: Sequence[int], reuse_cache: bool) -> dict[int, list[float]]:
+        """With no language-model head. It runs eagerly: with no dropout, little is left to fuse."""
+        self.model.eval()
+        scores = {}
+        with self._autocast(), torch.compiler.set_stance("force_eager"):
+            if not reuse_cache:
+                for some in self._passes(questions, self._lengths):
+                    scores.update(zip(some, self._forward(some)[0], strict=True))
+            else:
+                scores = dict(self._with_cache(questions))
+        return {n: each.tolist() for n, each in scores.items()}
+
+    def _with_cache(self, questions: Sequence[int]) -> Iterator[tuple[int, torch.Tensor]]:
+        """Reads each view of a dialogue once, and then all its questions' options together."""
+        asking = defaultdict(list)
+        for n in questions:
+            first = self.sequences(n)[0]
+            size = first.dialogue_size
+            asking[tuple(first.tokens[:size]), tuple(first.speakers[:size])].append(n)
+        for views in self._passes(list(asking), lambda view: [len(view[0])]):
+            tokens, speakers = (self._padded([list(view[k]) for view in views]) for k in (0, 1))
+            cache = self._hidden(tokens, speakers, use_cache=True).past_key_values
+            asked = [n for view in views for n in asking[view]]
+            pairs = [
+                (row, s)
+                for row, view in enumerate(views)
+                for n in asking[view]
+                for s in self.sequences(n)
+            ]
+            flat, skipped = [s for _, s in pairs], [s.dialogue_size for _, s in pairs]
+            cache.batch_select_indices(torch.tensor([row for row, _ in pairs], device=self.device))
+            rest = self._padded([each.tokens[each.dialogue_size :] for each in flat])
+            mask = torch.cat([self._padded([[1] * n for n in skipped]), torch.ones_like(rest)], 1)
+            positions = self._padded([list(range(s.dialogue_size, len(s.tokens))) for s in flat])
+            options = {"past_key_values": cache, "attention_mask": mask, "position_ids": positions}
+            hidden = self._hidden(rest, 0 * rest, use_cache=True, **options)[0]
+            yield from zip(
+                asked, self._scores(hidden, rest, flat, skipped).view(len(asked), -1), strict=True
+            )
+
+    def _synchronise(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def device_peak_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated() if self.device == "cuda" else 0

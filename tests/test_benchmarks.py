@@ -1,0 +1,43 @@
+"""That the benchmarks compare like with like. Nothing here asserts a speed."""
+
+import numpy as np
+import pytest
+
+from tests import helpers
+
+pytest.importorskip("torch", reason="install the torch extra")
+pytest.importorskip("peft", reason="install the torch extra")
+
+
+@pytest.mark.parametrize("model", [{}, helpers.LLAMA_LORA], ids=["gpt2", "llama-lora"])
+def test_the_peer_computes_our_scores_with_and_without_its_cache(model, sample):
+    from benchmarks.peer import Peer
+
+    config, asked = helpers.tiny(model), sample[:8]
+    engine, peer = helpers.make_engine(config), Peer(config, asked)
+    params, frozen = engine.initial_parameters()
+    ours = np.array(
+        [a.scores for a in engine.answer(params | frozen, engine.learner.encode(asked))]
+    )
+
+    def theirs(reuse_cache):
+        scores = np.array([s for _, s in sorted(peer.evaluate(range(8), reuse_cache).items())])
+        return scores - scores[:, :1]  # Their head has a bias, which no softmax notices.
+
+    for reuse_cache in (False, True):
+        np.testing.assert_allclose(theirs(reuse_cache), ours - ours[:, :1], atol=1e-4)
+    peer.train(range(8), updates=1)
+    assert np.abs(theirs(False) - (ours - ours[:, :1])).max() > 1e-3
+
+
+def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size():
+    from benchmarks import gpu
+
+    results = gpu.run(tiny=True, rows=[2], peak_tflops=1)
+    assert results["passed"], results["gradient_errors"]
+    assert results["gradient_errors"]["bfloat16_xla_vs_float32"] > 0
+    found = results["2 rows"]
+    assert found["gain_from_packing"] > 2
+    assert found["train_vs_torch"] == pytest.approx(
+        found["gain_from_packing"] * found["gain_from_step"]
+    )
