@@ -11,11 +11,19 @@ import numpy as np
 from etils import epath
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
+from tqdm import tqdm
 
 from dream_jax import files
 from dream_jax.errors import UserError
 
 _INDEX, _WEIGHTS = "model.safetensors.index.json", "model.safetensors"
+
+
+class _Progress(tqdm):
+    """Shows only once a download has taken a while, and so not for files in the cache."""
+
+    def __init__(self, *args: Any, name: str = "", **options: Any):
+        super().__init__(*args, **options | {"delay": 2, "leave": False})
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFile
 
     try:
         folder = huggingface_hub.snapshot_download(
-            name, revision=revision or None, allow_patterns=patterns
+            name, revision=revision or None, allow_patterns=patterns, tqdm_class=_Progress
         )
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise UserError(

@@ -36,6 +36,8 @@ def keep_freed_memory(trim: bool = True) -> None:
     """
     if platform.libc_ver()[0] != "glibc":
         return
+    # Else a step would take its scratch space before the last had freed its own.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     glibc = ctypes.CDLL(None)
     glibc.mallopt(_M_MMAP_MAX, 0)
     glibc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -23,10 +23,18 @@ SHA256 = {
     "data/train.json": "90942ddea1b56231a0ad2097dc5f115ce1face1cfb86f029041e5bad38e68566",
     "data/dev.json": "9d5af2e580d809c73872a7dd43fe93d0b07c6f6086b04a9a9a1917603009d961",
     "data/test.json": "d96d7d0752f7eab1ea8f165a582430f35653c428d36633ab4d7f26fc14946c3a",
-    "annotation/annotator1_dev.txt": "b2d9b9786c136749de918986b7ef9468d68cdebb28e6b324906ce3da8381bd9b",
-    "annotation/annotator1_test.txt": "a69bfa6cf0a9b112aa67ca5c953ffef63c222785a43c1111867601dcf48533f6",
-    "annotation/annotator2_dev.txt": "3229facb4f0f155e14df7a1dc7dddbeb4bc73038ad0849f2cad101dfba477a6a",
-    "annotation/annotator2_test.txt": "9c82c177d8933975110fa4d1dd2d23a1a83b0ae575d3e7bb788cb7ae07568a76",
+    "annotation/annotator1_dev.txt": (
+        "b2d9b9786c136749de918986b7ef9468d68cdebb28e6b324906ce3da8381bd9b"
+    ),
+    "annotation/annotator1_test.txt": (
+        "a69bfa6cf0a9b112aa67ca5c953ffef63c222785a43c1111867601dcf48533f6"
+    ),
+    "annotation/annotator2_dev.txt": (
+        "3229facb4f0f155e14df7a1dc7dddbeb4bc73038ad0849f2cad101dfba477a6a"
+    ),
+    "annotation/annotator2_test.txt": (
+        "9c82c177d8933975110fa4d1dd2d23a1a83b0ae575d3e7bb788cb7ae07568a76"
+    ),
 }
 
 

@@ -1,20 +1,26 @@
 """Reads JSON and JSON Lines in DREAM's layout, RACE's, or with one question per row."""
 
+import functools
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dream_jax.data.records import Record, field_name
+from dream_jax.data.records import Record, field_names
 from dream_jax.errors import UserError
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if field_name(key) in fields:
-            raise ValueError(f"the field '{key}' stands twice in one record")
-        fields[field_name(key)] = value
-    return fields
+    names = _cached_names(tuple(key for key, _ in pairs))
+    return {name: value for name, (_, value) in zip(names, pairs, strict=True)}
+
+
+@functools.lru_cache  # Nearly all the records of a file have the same keys.
+def _cached_names(keys: tuple[str, ...]) -> list[str]:
+    names = field_names(keys)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"the field '{repeated[0]}' stands twice in one record")
+    return names
 
 
 def _parse(text: str, where: str) -> Any:
@@ -25,7 +31,7 @@ def _parse(text: str, where: str) -> Any:
         raise UserError(f"{where}: the JSON is nested far deeper than any layout needs.") from None
     except ValueError as error:
         hint = " For one record on each line, name the file .jsonl." * ("Extra data" in str(error))
-        raise UserError(f"{where} is not valid JSON: {error}.{hint}") from None
+        raise UserError(f"{where} cannot be read as JSON: {error}.{hint}") from None
 
 
 def read_json(text: str, name: str) -> Iterator[Record]:

@@ -30,9 +30,10 @@ MAX_DIALOGUE_CHARACTERS = 1_000_000
 MAX_OPTIONS = 26
 MAX_FIELD_CHARACTERS = 2_000  # Of a question, an option or an id.
 
-_PLAIN_QUOTES = str.maketrans(
-    {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\ufeff": None, "\u200b": None}
-)
+_PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b") | {
+    code: " "
+    for code in (*range(0x20), *range(0x7F, 0xA0))  # A terminal would obey these.
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,17 +54,20 @@ class Record:
         return cls(where, *map(fields.get, FIELDS), **hints)
 
 
-def field_name(name: str) -> str:
-    """Our name for a field or column, whatever its case, spacing or usual other name."""
-    name = "_".join(clean(name).lower().replace("-", " ").split())
-    return _OTHER_NAMES.get(name, name)
+def field_names(names: Iterable[str]) -> list[str]:
+    """Our names for a record's fields, whatever their case or spacing.
+
+    Another usual name, such as `label`, counts only where ours is absent.
+    """
+    plain = ["_".join(clean(name).lower().replace("-", " ").split()) for name in names]
+    return [name if _OTHER_NAMES.get(name, name) in plain else _OTHER_NAMES[name] for name in plain]
 
 
 def clean(text: str) -> str:
     """Evens out what editors and keyboards vary: spaces, quotes and composed accents."""
-    if not text.isascii():
+    if not (text.isascii() and text.isprintable()):
         text.encode()  # Refuses half of a surrogate pair, which JSON can spell.
-        text = unicodedata.normalize("NFC", text.translate(_PLAIN_QUOTES))
+        text = unicodedata.normalize("NFC", text.translate(_PLAIN_CHARACTERS))
     return " ".join(text.split())
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from dream_jax.console import warn
 from dream_jax.data.json_files import entry_records
-from dream_jax.data.records import FIELDS, MAX_FILE_BYTES, Record, field_name
+from dream_jax.data.records import FIELDS, MAX_FILE_BYTES, Record, field_names
 from dream_jax.errors import UserError
 
 _SEPARATORS = ",;\t|"
@@ -20,8 +20,8 @@ def _find_header(text: str, name: str) -> tuple[str, int]:
     """The separator, and the count of lines above the header."""
     for skipped, line in enumerate(itertools.islice(io.StringIO(text), _MAX_TITLE_ROWS)):
         for separator in _SEPARATORS:
-            names = {field_name(cell.strip().strip('"')) for cell in line.split(separator)}
-            if {"dialogue", "question"} <= names:
+            names = field_names(cell.strip().strip('"') for cell in line.split(separator))
+            if "dialogue" in names and "question" in names:
                 return separator, skipped
     raise UserError(
         f"{name} has no header row. It needs the columns 'dialogue', 'question', 'option A', "
@@ -62,7 +62,7 @@ def _option_columns(header: list[str], name: str) -> dict[int, int]:
 
 def read_csv(text: str, name: str) -> Iterator[Record]:
     (_, titles), *rows = _rows(text, name)
-    header = list(map(field_name, titles))
+    header = field_names(titles)
     if repeated := [field for field in FIELDS if header.count(field) > 1]:
         raise UserError(f"{name} has two '{repeated[0]}' columns. Remove one.")
     columns = _option_columns(header, name)
@@ -113,6 +113,7 @@ def read_parquet(content: bytes, name: str) -> Iterator[Record]:
         rows = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise UserError(f"{name} is not a readable Parquet file: {error}") from None
+    names = field_names(rows[0] if rows else ())
     for number, row in enumerate(rows, start=1):
-        fields = {field_name(key): value for key, value in row.items()}
+        fields = dict(zip(names, row.values(), strict=True))
         yield from entry_records(fields, f"{name}, row {number}")

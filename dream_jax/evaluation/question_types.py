@@ -10,7 +10,8 @@ from dream_jax.data.types import Question
 
 CONFUSING_DEFINITION = (
     "A wrong option has a higher fuzzy score against the dialogue than the right one. The score is "
-    "RapidFuzz's partial_ratio, in lower case and without punctuation; the paper does not name its own."
+    "RapidFuzz's partial_ratio, in lower case and without punctuation; the paper does not name "
+    "its own."
 )
 
 

@@ -23,7 +23,7 @@ def _by_dialogue(values: np.ndarray, dialogues: ArrayLike) -> tuple[np.ndarray, 
 
 
 def accuracy_interval(correct: ArrayLike, dialogues: ArrayLike) -> tuple[float, float]:
-    """Wilson's 95% interval, with the count reduced by as much as dialogues inflate the variance."""
+    """Wilson's 95% interval, with the count reduced as far as dialogues inflate the variance."""
     hits, sizes = _by_dialogue(np.asarray(correct, float), dialogues)
     n, p = float(sizes.sum()), float(hits.sum() / sizes.sum())
     if 0 < p < 1:

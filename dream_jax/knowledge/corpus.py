@@ -55,7 +55,7 @@ def _read(path: epath.Path) -> cache.Arrays:
 
 
 def _ids(path: epath.Path) -> tuple[list[str], np.ndarray]:
-    """The frequent words, and the corpus as their ids with a window of "no word" after each line."""
+    """The frequent words, and the corpus as their ids. A window of "no word" ends each line."""
     ids: dict[str, int] = defaultdict(itertools.count(1).__next__)
     for word in sorted(NUMBER_WORDS):  # "two" is 2, as in the dialogues.
         ids[word] = ids[words(word)[0]]

@@ -109,7 +109,8 @@ def best_cosine(table_VE: jax.Array, passage_BL: jax.Array, options_BCW: jax.Arr
     def slide(n: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         window_BCE, best_BC = carry
         leaving_BC = jnp.take_along_axis(passage_BL, jnp.maximum(n - size_BC, 0), axis=1)
-        window_BCE += table_VE[passage_BL[:, n]][:, None] - table_VE[leaving_BC * (n >= size_BC)]
+        window_BCE += table_VE[passage_BL[:, n]][:, None]
+        window_BCE -= table_VE[leaving_BC * (n >= size_BC)]
         norm_BC = jnp.maximum(jnp.linalg.norm(window_BCE, axis=-1), 1e-12)
         cosine_BC = (window_BCE * option_BCE).sum(-1) / norm_BC
         is_whole_BC = (n >= jnp.minimum(size_BC, length_B1) - 1) & (n < length_B1)

@@ -38,7 +38,8 @@ _DIGIT_DECORATION = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|(?:st|nd|rd|th)\b)")
 _HOUR = r"(?P<hour>1[0-2]|0?[1-9])(?![.:]?\d)"
 # A bare "5 to 8" is more often a range, so that form counts only for the usual minutes.
 _RELATIVE_TIME = re.compile(
-    r"(?<![\d:.$])(?<!from )\b(?P<minutes>(?:a )?quarter|half|[1-5]?\d(?= minutes| past)|5|10|20|25)"
+    r"(?<![\d:.$])(?<!from )\b"
+    r"(?P<minutes>(?:a )?quarter|half|[1-5]?\d(?= minutes| past)|5|10|20|25)"
     rf"(?: minutes)? (?P<side>past|after|to) {_HOUR}\b(?: o'clock)?"
     r"(?! (?:minutes|hours|days|weeks|months|years|dollars|people))"
 )

@@ -1,0 +1,104 @@
+"""Promises about the package as a whole."""
+
+import ast
+import gzip
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import dream_jax
+from dream_jax.config import flatten
+from dream_jax.evaluation.predictions import Predictions
+from tests import helpers
+
+# A module may import from the lines above its own, and from nothing beside or below it.
+LAYERS = [
+    "version errors console text_tables dropout parameters",
+    "files config",
+    "downloads hub locking runs runtime configs",
+    "data",
+    "lexical",
+    "knowledge",
+    "boosting decoder readers",
+    "training",
+    "systems",
+    "experiment export",
+    "evaluation",
+    "report",
+    "launch",
+]
+RELEASED = helpers.ROOT / "tests/released"
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+
+
+def test_imports_point_one_way():
+    rank = {name: n for n, layer in enumerate(LAYERS) for name in layer.split()}
+    paths = [
+        path
+        for top in ("dream_jax", "launch", "configs")
+        for path in (helpers.ROOT / top).rglob("*.py")
+    ]
+    assert len(paths) > 50
+    for path in paths:
+        parts = path.relative_to(helpers.ROOT).with_suffix("").parts
+        own = parts[parts[0] == "dream_jax"]
+        for top, *rest in (name.split(".") for name in imports(path)):
+            assert top not in ("torch", "transformers", "tensorflow", "pickle"), path
+            assert top != "absl" or own == "launch", path
+            if top == "dream_jax" and own not in ("__init__", rest[0]):
+                assert rank[rest[0]] < rank[own], f"{path} imports {rest[0]}"
+
+
+def test_importing_the_library_starts_no_device_and_the_documented_lines_run(tiny_run, tmp_path):
+    shutil.copytree(tiny_run, tmp_path / "runs/quickstart")
+    lines = re.search(
+        r"```python\n(.*?)```", (helpers.ROOT / "docs/python.md").read_text(), re.DOTALL
+    )[1]
+    check = (
+        "import dream_jax.training.loop, dream_jax.evaluation.reproduce, jax._src.xla_bridge as x\n"
+        "assert not x.backends_are_initialized()\n"
+    )
+    output = subprocess.check_output([sys.executable, "-c", check + lines], cwd=tmp_path, text=True)
+    assert re.match(r"[01] \(", output)
+
+
+def test_every_config_key_is_documented():
+    page = (helpers.ROOT / "docs/configs.md").read_text()
+    assert [key for key in flatten(dream_jax.Config()) if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("archive", sorted(RELEASED.glob("*.tar.gz")), ids=lambda path: path.name)
+def test_what_a_release_wrote_still_opens_and_resumes(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    for run in tmp_path.glob("*/run.json"):
+        saved = Predictions.read(run.parent / "dev")
+        now = dream_jax.evaluate(dream_jax.load(run.parent), tmp_path / "data")
+        assert now.metrics["data_hash"] == saved.metrics["data_hash"]
+        for before, after in zip(saved.rows, now.rows, strict=True):
+            assert after.scores == pytest.approx(before.scores, abs=1e-4)
+    settings = json.loads((tmp_path / "decoder/run.json").read_text())["config"]
+    dream_jax.train(
+        helpers.tiny(settings | {"train.max_steps": 3}), tmp_path / "data", tmp_path / "decoder"
+    )
+    assert [step for step, _ in helpers.logged(tmp_path / "decoder", "loss")] == [1, 2, 3]
+
+
+def test_each_accuracy_in_the_docs_has_its_predictions():
+    page = (helpers.ROOT / "docs/results.md").read_text()
+    counts = set()
+    for path in (helpers.ROOT / "benchmarks/predictions").glob("*/*/predictions.jsonl.gz"):
+        rows = list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
+        counts.add(f"{sum(row['prediction'] == row['label'] for row in rows)}/{len(rows)}")
+    quoted = set(re.findall(r"\b\d+/204[01]\b", page))
+    assert quoted and quoted <= counts
