@@ -8,6 +8,7 @@ def get_config() -> Config:
     config = gpu.get_config()
     config.model.backbone = "Qwen/Qwen3-8B-Base"
     config.model.list_options = True
+    config.model.scan_layers = True
     config.mesh = MeshConfig(fsdp=-1)
     config.train.epochs = 3
     config.train.rows = 16

@@ -41,6 +41,7 @@ class ModelConfig:
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["xla", "cudnn"] = "xla"
     remat: bool = False
+    scan_layers: bool = False
 
 
 @dataclass(slots=True)

@@ -23,6 +23,7 @@ _FREE_KEYS = (
     "mesh.",
     "model.attention",
     "model.remat",
+    "model.scan_layers",
     "train.accumulation",
     "train.checkpoint_every",
     "train.epochs",

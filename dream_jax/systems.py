@@ -18,7 +18,7 @@ NEURAL = ("decoder", "sar", "gar", "comatch")
 LEARNED = (*NEURAL, "gbdtpp")  # Their scores are logits.
 
 # A checkpoint opens on whatever hardware is at hand, not on the one that trained it.
-_HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype")
+_HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype", "model.scan_layers")
 # These leave the weights as they are, so they may differ from a checkpoint's.
 _READING_KEYS = ("name", "hide_dialogue", "model.max_tokens", "model.truncation", "train.row")
 

@@ -35,7 +35,13 @@ def check_gradients(cases, folder):
 
 def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
     mix = {"mesh.fsdp": 2, "mesh.tensor": 2}
-    cases = [{}, {"mesh.fsdp": 8}, {"mesh.tensor": 4}, mix, mix | helpers.LLAMA_LORA]
+    cases = [
+        {},
+        {"mesh.fsdp": 8},
+        {"mesh.tensor": 4},
+        mix,
+        mix | helpers.LLAMA_LORA | {"model.scan_layers": True},
+    ]
     worker = helpers.start(tmp_path, json.dumps(cases), module="tests.gradient_worker", devices=8)
     helpers.finish(worker)
     check_gradients(cases, tmp_path)

@@ -89,7 +89,7 @@ def test_every_question_is_scored_once_at_any_batch_size(exact, sample):
     assert together[-1].scores == pytest.approx(alone.scores, abs=1e-4)
 
 
-def test_accumulation_chunked_logits_and_remat_change_no_gradient(sample, monkeypatch):
+def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, monkeypatch):
     engine = helpers.make_engine(helpers.tiny())  # With dropout on.
     params, frozen = helpers.perturbed(engine)
     examples = engine.learner.encode(sample)
@@ -98,7 +98,7 @@ def test_accumulation_chunked_logits_and_remat_change_no_gradient(sample, monkey
     expected, expected_metrics = helpers.gradients(engine, params, frozen, examples, plan)
 
     monkeypatch.setattr(losses, "MAX_LOGITS", 100_000)
-    engine = helpers.make_engine(helpers.tiny({"model.remat": True}))
+    engine = helpers.make_engine(helpers.tiny({"model.remat": True, "model.scan_layers": True}))
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
     helpers.assert_trees_close(grads | metrics, expected | expected_metrics)
 

@@ -82,7 +82,7 @@ class Dream(tfds.core.GeneratorBasedBuilder):
 
 def prepare() -> Dream:
     """Downloads DREAM into TFDS's data folder, unless it is there already."""
-    builder = Dream(file_format="array_record")
+    builder = Dream(file_format="array_record", data_dir=os.environ.get("TFDS_DATA_DIR"))
     if builder.is_prepared():
         return builder
     warn(TERMS)

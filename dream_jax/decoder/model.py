@@ -106,6 +106,7 @@ class Decoder(nnx.Module):
         self.likelihood = parameter(2) if config.score == "likelihood" else None
         self.dtype, self.rate, self.head_scale = dtype, config.dropout, config.head_scale
         self.frozen_layers, self.remat_past = config.frozen_layers, remat_past
+        self.scan = config.scan_layers
 
     @property
     def output_table(self) -> jax.Array:
@@ -122,17 +123,35 @@ class Decoder(nnx.Module):
         x_BTD = self.tokens[...][batch["token"]]
         if self.positions is not None:
             x_BTD += self.positions[...][batch["position"]]
-        remat = x_BTD.shape[1] > self.remat_past
-        apply = jax.checkpoint(_apply_block, static_argnums=(0,)) if remat else _apply_block
-        for layer, block in enumerate(self.blocks):
-            # Added where training starts, so that no gradient has to cross a frozen layer.
-            if layer == self.frozen_layers and self.speakers is not None:
-                x_BTD += jnp.pad(self.speakers[...], ((1, 0), (0, 0)))[batch["speaker"]]
-            if layer == 0:
-                x_BTD = dropout.at(0)(x_BTD, self.rate)
-            x_BTD = constrain(x_BTD.astype(self.dtype))
-            x_BTD = apply(*nnx.split(block), x_BTD, batch, dropout.at(1 + layer))
-        x_BTD = constrain(x_BTD)
+        lower, upper = range(self.frozen_layers), range(self.frozen_layers, len(self.blocks))
+        voices_BTD: jax.Array | float = 0.0
+        if self.speakers is not None:
+            voices_BTD = jnp.pad(self.speakers[...], ((1, 0), (0, 0)))[batch["speaker"]]
+        # Speakers are added where training starts, so that no gradient crosses a frozen layer.
+        if lower:
+            x_BTD = dropout.at(0)(x_BTD, self.rate)
+            x_BTD = self._through(lower, x_BTD, batch, dropout, constrain) + voices_BTD
+        else:
+            x_BTD = dropout.at(0)(x_BTD + voices_BTD, self.rate)
+        x_BTD = self._through(upper, x_BTD, batch, dropout, constrain)
         if self.final_norm is None:
             return x_BTD, x_BTD.astype(jnp.float32) * self.head_scale
         return self.final_norm(x_BTD), self.final_norm.standardise(x_BTD) * self.head_scale
+
+    def _through(
+        self, layers: range, x_BTD: jax.Array, batch: Batch, dropout: Dropout, constrain: Constrain
+    ) -> jax.Array:
+        """Unrolled layers run faster. Scanned ones compile once, which a deep model on a TPU needs."""
+        graph = nnx.graphdef(self.blocks[layers[0]])
+        inputs = [(nnx.state(self.blocks[n]), dropout.at(1 + n)) for n in layers]
+
+        def apply(x_BTD: jax.Array, layer: tuple[nnx.State, Dropout]) -> jax.Array:
+            return constrain(_apply_block(graph, layer[0], x_BTD, batch, layer[1]))
+
+        if x_BTD.shape[1] > self.remat_past:
+            apply = jax.checkpoint(apply, prevent_cse=not self.scan)
+        x_BTD = constrain(x_BTD.astype(self.dtype))
+        if not self.scan:
+            return functools.reduce(apply, inputs, x_BTD)
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs)
+        return jax.lax.scan(lambda x, layer: (apply(x, layer), None), x_BTD, stacked)[0]
