@@ -22,7 +22,6 @@ from benchmarks import decoder_speed
 from benchmarks.measuring import Isolated
 from benchmarks.ours import Ours
 from dream_jax.config import Config, flatten, unflatten
-from dream_jax.data.batches import BatchPlan
 from dream_jax.data.records import Record, to_questions
 from dream_jax.data.types import Question
 from tests import helpers, plain_decoder
@@ -86,7 +85,7 @@ class Checks:
         def packed(dtype: str, attention: str) -> tuple[Any, Any, Any]:
             overrides = {"model.dtype": dtype, "model.attention": attention}
             ours = Ours(_changed(self.config, overrides), asked)
-            plan = BatchPlan([range(n, len(ours.examples.sizes), 2) for n in (0, 1)], 2, 512)
+            plan = ours.examples.plan(4, 512, None)[0]
             grads, _ = helpers.gradients(ours.engine, ours.state.params, {}, ours.examples, plan)
             return grads, ours.engine.learner, ours.state.params
 

@@ -224,7 +224,7 @@ class Peer:
     def evaluate(self, questions: Sequence[int], reuse_cache: bool) -> dict[int, list[float]]:
         """With no language-model head. It runs eagerly: with no dropout, little is left to fuse."""
         self.model.eval()
-        scores = {}
+        scores: dict[int, torch.Tensor] = {}
         with self._autocast(), torch.compiler.set_stance("force_eager"):
             if not reuse_cache:
                 for some in self._passes(questions, self._lengths):

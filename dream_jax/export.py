@@ -29,7 +29,7 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
         values[layer + "kernel"] = (
             values[layer + "kernel"] + model.lora_alpha / model.lora_rank * update
         )
-    extras = {name: values[name] for name in ("speakers", "likelihood") if name in values}
+    extras = {name: x for name, x in values.items() if name in ("speakers", "likelihood")}
     extras["head"] = values["head"] * np.float32(model.head_scale)
 
     added = range(backbone.architecture.vocabulary, len(values["tokens"]))

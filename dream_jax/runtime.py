@@ -17,7 +17,7 @@ _TRIM_SECONDS = 3
 
 
 def use_compilation_cache() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -1,5 +1,6 @@
 """What the commands share: their common flags, their help and how they fail."""
 
+import io
 import logging
 import os
 import sys
@@ -112,6 +113,8 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def run(main: Callable[[], None]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not have the data's script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _parse_flags()
         logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax and TFDS narrate every move.

@@ -52,11 +52,13 @@ def test_a_mistake_gets_a_short_message(arguments, message, tmp_path):
 
 
 def test_predict_prints_each_choice_and_needs_no_answers(sample, tmp_path):
-    asked = [dataclasses.replace(each, label=None) for each in sample[:3]]
+    asked = [dataclasses.replace(each, label=None, text="Où?") for each in sample[:3]]
     flags = "--config=dsw", f"--data={helpers.write_dream(tmp_path / 'a.json', asked)}"
-    output = helpers.command("predict", *flags, "--output=out", cwd=tmp_path)
+    output = helpers.command(
+        "predict", *flags, "--output=out", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}
+    )
     for question, answer in zip(asked, dream_jax.load("dsw").answer(asked), strict=True):
-        assert f"{question.text}\n  -> {question.options[answer.prediction]}" in output
+        assert f"O\\xf9?\n  -> {question.options[answer.prediction]}" in output
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert (metrics["accuracy"], metrics["count"]) == (None, 3)
     assert "question 1: 'answer' is missing" in helpers.command("evaluate", *flags, succeeds=False)

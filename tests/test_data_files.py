@@ -53,6 +53,7 @@ FORMATS = {
     "rows.json": json.dumps(FLAT, ensure_ascii=False),
     "labels.json": json.dumps([row | {"label": 1} for row in FLAT], ensure_ascii=False),
     "rows.jsonl": "\n".join(json.dumps(row, ensure_ascii=False) for row in FLAT),
+    "lines.json": "\n".join(json.dumps(row, ensure_ascii=False) for row in FLAT),
     "race.txt": json.dumps(RACE, ensure_ascii=False),
     "sheet.csv": as_csv(),
 }
@@ -64,6 +65,7 @@ HABITS = {
     "stray spaces": lambda text: text.replace("the time?", "the  time?\u00a0"),
     "curly apostrophes": lambda text: text.replace("'", "\u2019"),
     "decomposed accents": lambda text: text.replace("é", "e\u0301"),
+    "bold labels": lambda text: text.replace("W: ", "**W:** "),
     "label case": lambda text: text.replace("W: ", "w:"),
     "full-width colon": lambda text: text.replace("M: ", "M\uff1a"),
     "header case": lambda text: text.replace("question", "QUESTION").replace(
@@ -103,6 +105,7 @@ def test_every_format_survives_how_people_save_it(name, habit, read):
     [
         as_csv(delimiter=";"),
         as_csv(delimiter="\t"),
+        as_csv().replace("\n7,", "\n7.0,").replace("M: ", "\x1b[32mM: "),
         as_csv(quoting=csv.QUOTE_ALL),
         "My quiz, week 2\n,,,\n" + as_csv() + ",,,,,,\n",
         as_csv(answered("a", "(C)")),
@@ -167,7 +170,7 @@ BROKEN = {
     ),
     r"record 1: the dialogue has no questions": '[[["M: Hi"], [], "1"]]',
     r"nested far deeper": "[" * 100_000,
-    r"cannot be read as JSON.*line 1": '[{"a": 1,}]',
+    r"line 1, is not JSON at": '[{"a": 1,}]',
     r"'answer' stands twice": '[{"Answer": 1, "answer": 2}]',
     r"a.json holds no questions": "[]",
     r"a.json, line 1, is not UTF-8": '["é"]'.encode("latin-1"),

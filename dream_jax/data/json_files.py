@@ -2,12 +2,15 @@
 
 import functools
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from dream_jax.data.records import Record, field_names
 from dream_jax.errors import UserError
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,28 +26,43 @@ def _cached_names(keys: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _parse(text: str, where: str) -> Any:
-    try:
-        # Numbers keep their spelling, so that an option 12.50 does not become 12.5.
-        return json.loads(text, object_pairs_hook=_object, parse_float=str)
-    except RecursionError:
-        raise UserError(f"{where}: the JSON is nested far deeper than any layout needs.") from None
-    except ValueError as error:
-        hint = " For one record on each line, name the file .jsonl." * ("Extra data" in str(error))
-        raise UserError(f"{where} cannot be read as JSON: {error}.{hint}") from None
+def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each top-level value and its line. JSON has one, and JSON Lines has many."""
+    # Numbers keep their spelling, so that an option 12.50 does not become 12.5.
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=str)
+    line, start, end = 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise UserError(
+                f"{name}: the JSON is nested far deeper than any layout needs."
+            ) from None
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"{name}, line {error.lineno}, is not JSON at {text[error.pos :][:20]!r}: "
+                f"{error.msg}. JSON allows no comments, code fences or trailing commas."
+            ) from None
+        except ValueError as error:
+            raise UserError(f"{name}, from line {line} on: {error}.") from None
+        yield line, value
+
+
+def _is_dream_entry(value: Any) -> bool:
+    match value:
+        case [_, list(), str() | int() | None]:
+            return True
+    return False
 
 
 def read_json(text: str, name: str) -> Iterator[Record]:
-    content = _parse(text, name)
-    for number, entry in enumerate(content if isinstance(content, list) else [content], start=1):
-        yield from entry_records(entry, f"{name}, record {number}")
-
-
-def read_json_lines(text: str, name: str) -> Iterator[Record]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip():
-            where = f"{name}, line {number}"
-            yield from entry_records(_parse(line, where), where)
+    for line, value in _values(text, name):
+        if isinstance(value, list) and not _is_dream_entry(value):
+            for number, entry in enumerate(value, start=1):
+                yield from entry_records(entry, f"{name}, record {number}")
+        else:
+            yield from entry_records(value, f"{name}, line {line}")
 
 
 def entry_records(entry: Any, where: str) -> Iterator[Record]:
@@ -52,7 +70,7 @@ def entry_records(entry: Any, where: str) -> Iterator[Record]:
         yield from _race_records(entry, where)
     elif isinstance(entry, dict):
         yield Record.from_fields(where, entry)
-    elif isinstance(entry, list) and len(entry) == 3 and isinstance(entry[1], list):
+    elif _is_dream_entry(entry):
         turns, questions, dialogue_id = entry
         if not questions:
             raise UserError(f"{where}: the dialogue has no questions. Add one, or remove it.")

@@ -1,6 +1,7 @@
 """Turns what a file reader found into checked questions. Every format passes through here."""
 
 import math
+import re
 import string
 import unicodedata
 from collections import Counter
@@ -30,10 +31,11 @@ MAX_DIALOGUE_CHARACTERS = 1_000_000
 MAX_OPTIONS = 26
 MAX_FIELD_CHARACTERS = 2_000  # Of a question, an option or an id.
 
-_PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b") | {
-    code: " "
-    for code in (*range(0x20), *range(0x7F, 0xA0))  # A terminal would obey these.
-}
+_WHOLE_NUMBER = re.compile(r"^(\d+)\.0$")  # How a spreadsheet may save the id 12.
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_CONTROL_CHARACTERS = (*range(0x20), *range(0x7F, 0xA0))  # A terminal would obey these.
+_PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b")
+_PLAIN_CHARACTERS |= dict.fromkeys(_CONTROL_CHARACTERS, ord(" "))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,8 @@ class Record:
 
     @classmethod
     def from_fields(cls, where: str, fields: Mapping[str, Any], **hints: Any) -> "Record":
-        return cls(where, *map(fields.get, FIELDS), **hints)
+        values: dict[str, Any] = {name: fields.get(name) for name in FIELDS}
+        return cls(where, **values, **hints)
 
 
 def field_names(names: Iterable[str]) -> list[str]:
@@ -67,7 +70,7 @@ def clean(text: str) -> str:
     """Evens out what editors and keyboards vary: spaces, quotes and composed accents."""
     if not (text.isascii() and text.isprintable()):
         text.encode()  # Refuses half of a surrogate pair, which JSON can spell.
-        text = unicodedata.normalize("NFC", text.translate(_PLAIN_CHARACTERS))
+        text = unicodedata.normalize("NFC", _COLOUR_CODE.sub("", text).translate(_PLAIN_CHARACTERS))
     return " ".join(text.split())
 
 
@@ -104,7 +107,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _id(value: Any) -> str:
-    return "" if _is_blank(value) else _text(value, "dialogue_id")
+    return "" if _is_blank(value) else _WHOLE_NUMBER.sub(r"\1", _text(value, "dialogue_id"))
 
 
 def _text(value: Any, name: str) -> str:

@@ -18,7 +18,7 @@ SPLITS = ("train", "dev", "test")
 _FILE_NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
 _TEXT_READERS = {
     ".json": json_files.read_json,
-    ".jsonl": json_files.read_json_lines,
+    ".jsonl": json_files.read_json,
     ".txt": json_files.read_json,  # RACE's files.
     ".csv": tables.read_csv,
     ".tsv": tables.read_csv,

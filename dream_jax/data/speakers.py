@@ -31,6 +31,8 @@ def _split_label(line: str) -> Turn:
         return Turn("", line)
     if len(words) > 1 and _CLAUSE_WORD.search(match[1]):
         return Turn("", line)
+    if line.startswith("**"):  # Markdown's **M:** or **M**:
+        return Turn(string.capwords(match[1].strip("*")), match[2].removeprefix("**").lstrip())
     return Turn(string.capwords(match[1]), match[2])
 
 

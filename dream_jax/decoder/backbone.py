@@ -68,7 +68,8 @@ class Backbone:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Backbone":
-        return cls(**record | {"tokenizer": Tokenizer.from_str(record["tokenizer"])})
+        rest = {key: value for key, value in record.items() if key != "tokenizer"}
+        return cls(tokenizer=Tokenizer.from_str(record["tokenizer"]), **rest)
 
 
 def weights_hash(model: hub.ModelFiles) -> str:

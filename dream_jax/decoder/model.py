@@ -141,7 +141,7 @@ class Decoder(nnx.Module):
     def _through(
         self, layers: range, x_BTD: jax.Array, batch: Batch, dropout: Dropout, constrain: Constrain
     ) -> jax.Array:
-        """Unrolled layers run faster. Scanned ones compile once, which a deep model on a TPU needs."""
+        """Unrolled layers need no stacked copy of their weights. Scanned ones compile once."""
         graph = nnx.graphdef(self.blocks[layers[0]])
         inputs = [(nnx.state(self.blocks[n]), dropout.at(1 + n)) for n in layers]
 

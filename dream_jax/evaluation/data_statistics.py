@@ -80,7 +80,7 @@ def _of_split(questions: Sequence[Question], annotations: Annotations) -> dict[s
 
 def _duplicates(splits: Mapping[str, Sequence[Question]]) -> dict[str, dict[str, int]]:
     """Within a split, the repeats; between two, those of the later that the earlier has too."""
-    keys = {}
+    keys: dict[str, dict[str, Counter[Any]]] = {}
     for name, questions in splits.items():
         said = {d: _words(*map(str, d.turns)) for d in {each.dialogue for each in questions}}
         asked = [

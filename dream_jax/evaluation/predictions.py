@@ -62,8 +62,8 @@ class Predictions:
     def name(self) -> str:
         return self.metrics["name"]
 
-    def write(self, folder: files.PathLike) -> None:
-        folder = files.as_path(folder)
+    def write(self, output: files.PathLike) -> None:
+        folder = files.as_path(output)
         lines = (
             json.dumps({name: getattr(row, name) for name in row.__slots__}) for row in self.rows
         )
@@ -73,9 +73,9 @@ class Predictions:
         files.write_json(folder / "metrics.json", self.metrics)
 
     @classmethod
-    def read(cls, folder: files.PathLike) -> "Predictions":
+    def read(cls, output: files.PathLike) -> "Predictions":
         """Also reads predictions.jsonl.gz."""
-        folder = files.as_path(folder)
+        folder = files.as_path(output)
         if not (folder / "metrics.json").exists():
             raise UserError(f"{folder} has no metrics.json. Name the --output of an evaluation.")
         metrics = files.read_json(folder / "metrics.json")

@@ -31,7 +31,10 @@ class Split:
 
 
 def score(system: systems.System, split: Split) -> Predictions:
-    provenance = {"name": system.config.name or system.config.system, "data": split.data}
+    provenance: dict[str, Any] = {
+        "name": system.config.name or system.config.system,
+        "data": split.data,
+    }
     provenance |= {"split": split.name, **system.provenance, "config": flatten(system.config)}
     return Predictions.from_answers(split.questions, system.answer(split.questions), provenance)
 

@@ -123,7 +123,7 @@ def seed_spreads(systems: Systems) -> list[dict[str, Any]]:
     """One entry for each set of runs that differ only by seed."""
     recipes: dict[str, dict[int, str]] = defaultdict(dict)
     for name, system in systems.items():
-        config = dict(system.metrics["config"], name="")
+        config = system.metrics["config"] | {"name": ""}
         if "train.seed" in config:
             seed = config.pop("train.seed")
             recipes[json.dumps(config, sort_keys=True)].setdefault(seed, name)

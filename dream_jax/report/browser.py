@@ -33,7 +33,7 @@ def browser_data(
     systems: Sequence[Predictions], questions: Sequence[Question], annotations: Annotations
 ) -> dict[str, Any]:
     dialogues = {d: n for n, d in enumerate(dict.fromkeys(each.dialogue for each in questions))}
-    types = defaultdict(list)
+    types: dict[int, list[str]] = defaultdict(list)
     for n, letters in question_types.labels(questions, annotations):
         types[n] += question_types.type_names(letters)
     windows = matched_windows(questions)

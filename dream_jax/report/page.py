@@ -57,7 +57,7 @@ def write_report(folders: Sequence[str], data: str, split: str, output: files.Pa
     drawn = plots.draw(figures)
     content = {
         "figures": figures,
-        "colours": list(plots.colours(figures["names"]).values()),
+        "colours": list(plots.colours(list(systems)).values()),
         "plots": {
             name: base64.b64encode(x).decode() for name, x in drawn.items() if ".svg" in name
         },

@@ -61,8 +61,8 @@ def _overall(figures: dict[str, Any]) -> Figure:
         label = f"{100 * result['accuracy']:.1f}"
         axes.annotate(label, where, (6, 0), textcoords="offset points", va="center", color=shade)
     axes.set_yticks(range(len(rows)), [name for name, _, _ in rows])
-    for label, (_, _, shade) in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set(color=shade, fontweight="normal" if shade == _GREY else "bold")
+    for tick, (_, _, shade) in zip(axes.get_yticklabels(), rows, strict=True):
+        tick.set(color=shade, fontweight="normal" if shade == _GREY else "bold")
     axes.set(xlabel="Accuracy", ylim=(-0.7, len(rows) - 0.3), xmargin=0.08)
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.grid(axis="x")

@@ -72,7 +72,7 @@ class Engine:
 
     def initial_parameters(self, frozen_only: bool = False) -> tuple[Params, Params]:
         """The trained and the frozen parameters, each read straight into its shards."""
-        abstract = self.abstract_state.params | self.abstract_frozen
+        abstract: dict[str, Any] = self.abstract_state.params | self.abstract_frozen
         trained = {
             name: sharding.place(value, abstract[name].sharding, abstract[name].dtype)
             for name, value in self.learner.initial_values(frozen_only)
@@ -113,10 +113,11 @@ class Engine:
             }
 
         def field(name: str) -> jax.Array:
+            def of_device(index: Any) -> np.ndarray:
+                return shard(index[1].start, index[1].stop)[name]
+
             shape, placement = abstract[name].shape, abstract[name].sharding
-            return jax.make_array_from_callback(
-                shape, placement, lambda index: shard(index[1].start, index[1].stop)[name]
-            )
+            return jax.make_array_from_callback(shape, placement, of_device)
 
         return {name: field(name) for name in abstract}
 
