@@ -18,11 +18,11 @@ from benchmarks import decoder_speed, host_speed
 PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora")
 
 
-def measure(part: str, data: Path, rounds: int) -> dict[str, Any]:
+def measure(part: str, data: Path, rounds: int, batches: int) -> dict[str, Any]:
     if part in ("ftlmpp", "lora"):
         config = dream_jax.load_config("cpu" if part == "lora" else part)
         questions = dream_jax.load_questions(data, "train")
-        found = decoder_speed.compare(config, questions, rounds, batches=2, compile_peer=True)
+        found = decoder_speed.compare(config, questions, rounds, batches, compile_peer=True)
         return {"lora": found} if part == "lora" else found
     if part == "scorer":
         ratio = host_speed.scorer_vs_loops(data, 2 * rounds + 1)
@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--parts", default=",".join(PARTS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batches", type=int, default=2, help="Trained on in each round.")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts.split(",")) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {PARTS}")
@@ -51,7 +52,7 @@ def main() -> None:
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     for part in arguments.parts.split(","):
         print(f"Measuring {part}...", flush=True)
-        results |= measure(part, arguments.data, arguments.rounds)
+        results |= measure(part, arguments.data, arguments.rounds, arguments.batches)
         arguments.output.write_text(json.dumps(results, indent=2) + "\n")
     print(json.dumps({k: v for k, v in results.items() if isinstance(v, float)}, indent=2))
 

@@ -101,6 +101,13 @@ def test_pmi_equals_the_plain_loops(tmp_path, monkeypatch):
     np.testing.assert_allclose(found, [expected, [np.nan] * 3])
 
 
+def test_a_corpus_counts_number_words_as_the_dialogues_spell_them(tmp_path):
+    (tmp_path / "corpus.txt").write_text("Two or 2, a million, the second")
+    arrays = corpus.load(str(tmp_path / "corpus.txt")).arrays
+    counts = dict(zip(cache.unpack_index(arrays["words"]), arrays["singles"], strict=True))
+    assert counts == {"2": 3, "or": 1, "a": 1, "million": 1, "the": 1}
+
+
 def test_cosines_equal_the_plain_loops():
     rng = np.random.default_rng(0)
     table = {word: rng.normal(size=5).astype(np.float32) for word in VOCABULARY[:-2]}

@@ -57,8 +57,9 @@ def _read(path: epath.Path) -> cache.Arrays:
 def _ids(path: epath.Path) -> tuple[list[str], np.ndarray]:
     """The frequent words, and the corpus as their ids. A window of "no word" ends each line."""
     ids: dict[str, int] = defaultdict(itertools.count(1).__next__)
-    for word in sorted(NUMBER_WORDS):  # "two" is 2, as in the dialogues.
-        ids[word] = ids[words(word)[0]]
+    # "two" is 2, as in the dialogues.
+    aliases = [word for word in sorted(NUMBER_WORDS) if words(word) != [word]]
+    ids.update({word: ids[words(word)[0]] for word in aliases})
     stream = array.array("I")
     for line in cache.lines(path):
         if found := plain_words(line):
@@ -74,7 +75,7 @@ def _ids(path: epath.Path) -> tuple[list[str], np.ndarray]:
     frequent = np.argsort(-counts, kind="stable")[: min(_MAX_WORDS, np.count_nonzero(counts))]
     renumbered = np.full(len(counts), _MAX_WORDS, np.uint16)
     renumbered[frequent] = np.arange(len(frequent))
-    names = {n: word for word, n in ids.items() if word not in NUMBER_WORDS}
+    names = {n: word for word, n in ids.items() if word not in aliases}
     return [names[n] for n in frequent], np.concatenate([renumbered[chunk] for chunk in chunks])
 
 

@@ -48,7 +48,7 @@ function groupTable(title, groups, published = {}) {
     const best = Math.max(...group.systems.map((each) => each.accuracy));
     const cells = group.systems.map((each) =>
       Object.assign(element(each.accuracy === best ? "b" : "span", "", percent(each.accuracy)), { title: range(each.interval) }));
-    return [group.name, count(group.count), ...cells, ...Object.values(published).map((row) => percent(row[group.name]))];
+    return [group.name, count(Math.round(group.count)), ...cells, ...Object.values(published).map((row) => percent(row[group.name]))];
   });
   const header = [title, "Questions", ...names.map(system), ...Object.keys(published).map((name) => `${name} (paper)`)];
   return table(header, rows, header.length > 5 ? "wide" : "");
@@ -66,16 +66,17 @@ function showFigures() {
     byId("verdict").append(` Its lead of ${percent(lead.difference)} points over ${lead.worse} ${verdict} (p ${lead.p_value < 0.001 ? "" : "= "}${pValue(lead.p_value)}).`);
   }
 
+  const columns = figures.truncated.some(Boolean) ? 4 : 3;
   section("accuracy", "Accuracy", "Intervals are 95%, and allow for questions that share a dialogue.",
-    table(["System", "Accuracy (%)", "Interval", "Truncated"], overall.map((each) =>
-      [system(each.name), element("b", "", percent(each.accuracy)), range(each.interval), count(each.cut)])),
+    table(["System", "Accuracy (%)", "Interval", "Truncated"].slice(0, columns), overall.map((each) =>
+      [system(each.name), element("b", "", percent(each.accuracy)), range(each.interval), count(each.cut)].slice(0, columns))),
     plot("accuracy", "Each system's accuracy"));
   if (lead) {
     section("significance", "Significance",
       "Paired on the same questions, resampling whole dialogues. The p-values are two-sided, and are not corrected for the number of pairs.",
-      table(["Better", "Worse", "Difference", "Interval", "p"], figures.comparisons.map((each) =>
-        [system(each.better), system(each.worse), percent(each.difference), range(each.interval),
-          element(each.p_value < 0.05 ? "b" : "span", "", pValue(each.p_value))])));
+      table(["Pair", "Lead", "Interval", "p"], figures.comparisons.map((each) =>
+        [element("span", "pair", system(each.better), " over ", system(each.worse)), percent(each.difference), range(each.interval),
+          element(each.p_value < 0.05 ? "b" : "span", "", pValue(each.p_value))]), "slim"));
   }
   if (figures.by_type.length) {
     section("types", "Question type", "On the annotated questions, pooling the annotators. A question can have several types.",

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
-_GREY = "#8a8f98"
+_GREY = "#6e7781"
 _MIN_BIN = 10
 _STYLE = {
     "font.size": 9,
@@ -36,7 +37,8 @@ def _figure(height: float, width: float = 6.4) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
-def _legend(figure: Figure, colour: dict[str, str], columns: int = 3) -> None:
+def _legend(figure: Figure, colour: dict[str, str]) -> None:
+    columns = max(1, 80 // (max(map(len, colour)) + 8))  # As many as fit the width.
     handles = [Line2D([], [], color=each, marker="o", linestyle="") for each in colour.values()]
     figure.legend(handles, list(colour), loc="outside lower center", ncols=columns, frameon=False)
 
@@ -76,7 +78,10 @@ def _grouped(groups: list[dict[str, Any]], names: list[str], title: str) -> Figu
     for at, group in enumerate(groups):
         for offset, result, shade in zip(offsets, group["systems"], colour.values(), strict=True):
             _point(axes, at + offset, result, shade, upright=True)
-    labels = ["\n".join([*each["name"].split(), f"n = {each['count']:g}"]) for each in groups]
+    labels = [
+        "\n".join([*each["name"].split(), f"n = {math.floor(each['count'] + 0.5)}"])
+        for each in groups
+    ]
     axes.set_xticks(range(len(groups)), labels, fontsize=7.5 if len(groups) > 6 else 9)
     axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(groups) - 0.5))
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
