@@ -38,9 +38,11 @@ requirements:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev -c requirements.txt -o requirements-dev.txt
 
+# pip would compile the bytecode on one core, which is most of an install's time.
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-deps -r requirements.txt -e .
+	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.txt -e .
+	-@$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib dream_jax launch configs
 	touch $@
 
 .venv/dev: .venv/installed requirements-dev.txt
