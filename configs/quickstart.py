@@ -8,7 +8,7 @@ def get_config() -> Config:
     config = cpu.get_config()
     config.model.backbone = "HuggingFaceTB/SmolLM2-135M"
     config.model.frozen_layers = 18
-    config.train.max_steps = 16
+    config.train.max_steps = 10
     config.train.row_length = 256
-    config.train.eval_every = 8
+    config.train.eval_every = 10
     return config

@@ -1,9 +1,9 @@
 """Finds a Hugging Face model, by name or folder, and reads its tensors one at a time."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
@@ -11,19 +11,11 @@ import numpy as np
 from etils import epath
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
-from tqdm import tqdm
 
 from dream_jax import files
 from dream_jax.errors import UserError
 
 _INDEX, _WEIGHTS = "model.safetensors.index.json", "model.safetensors"
-
-
-class _Progress(tqdm):
-    """Shows only once a download has taken a while, and so not for files in the cache."""
-
-    def __init__(self, *args: Any, name: str = "", **options: Any):
-        super().__init__(*args, **options | {"delay": 2, "leave": False})
 
 
 @dataclass(frozen=True)
@@ -43,9 +35,8 @@ class ModelFiles:
             raise UserError(f"Cannot read the tokenizer {path}: {error}") from None
 
     def weight_files(self) -> list[epath.Path]:
-        names = [_WEIGHTS]
-        if (self.folder / _INDEX).exists():
-            names = sorted(set(files.read_json(self.folder / _INDEX)["weight_map"].values()))
+        index = self.folder / _INDEX
+        names = _shard_names(index) if index.exists() else [_WEIGHTS]
         for name in names:
             if not (self.folder / name).exists():
                 raise UserError(f"{self.name} has no {name}. Only safetensors weights are read.")
@@ -63,26 +54,41 @@ class ModelFiles:
 
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:
     """A local folder, a bucket's folder (copied to the cache) or a model on the hub."""
-    patterns = ["config.json", "tokenizer.json"] + [_INDEX, "model*.safetensors"] * weights
     if files.is_remote(name):
+        patterns = ["config.json", "tokenizer.json"] + [_INDEX, "*.safetensors"] * weights
         return ModelFiles(name, _copy_from_bucket(name, patterns), "")
     if files.as_path(name).is_dir():
         return ModelFiles(str(files.as_path(name)), files.as_path(name), "")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"The model '{name}' is neither a folder nor a Hugging Face name.")
 
-    import huggingface_hub  # Slow to import.
-
     try:
-        folder = huggingface_hub.snapshot_download(
-            name, revision=revision or None, allow_patterns=patterns, tqdm_class=_Progress
-        )
+        return _download(name, revision, weights)
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise UserError(
             f"Cannot download '{name}' from Hugging Face ({type(error).__name__}). Check the name "
             "and the network, log in if the model is gated, or name a folder that holds its files."
         ) from error
-    return ModelFiles(name, epath.Path(folder), Path(folder).name)
+
+
+def _download(name: str, revision: str, weights: bool) -> ModelFiles:
+    """Once the commit is known, a file in the cache needs no network."""
+    from huggingface_hub import errors, hf_hub_download  # Slow to import.
+
+    folder = epath.Path(hf_hub_download(name, "config.json", revision=revision or None)).parent
+    fetch = functools.partial(hf_hub_download, name, revision=folder.name)
+    fetch("tokenizer.json")
+    if weights:
+        try:
+            fetch(_WEIGHTS)
+        except errors.EntryNotFoundError:
+            for shard in _shard_names(epath.Path(fetch(_INDEX))):
+                fetch(shard)
+    return ModelFiles(name, folder, folder.name)
+
+
+def _shard_names(index: epath.Path) -> list[str]:
+    return sorted(set(files.read_json(index)["weight_map"].values()))
 
 
 def _copy_from_bucket(name: str, patterns: list[str]) -> epath.Path:

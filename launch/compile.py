@@ -1,6 +1,6 @@
 """Compiles the training step for a TPU slice, with no TPU, and prints the memory per chip.
 
-It needs the tpu extra, and of the backbone only its config.json.
+It needs the tpu extra, but not the backbone's weights: a folder with a config.json will do.
 
 Example:
   dream-jax compile --config=pod --topology=v5e:4x4
