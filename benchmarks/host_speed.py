@@ -57,21 +57,23 @@ def whole_process(data: Path, config: str, rounds: int) -> dict[str, float]:
     return spread(times[1:])
 
 
-def second_launch(data: Path) -> float:
-    """Seconds from launching `train` a second time until its first step has ended."""
+def second_launch(data: Path) -> dict[str, float]:
+    """Seconds from launching `train` a second time until its first step begins, and ends."""
     for _ in range(2):
         with tempfile.TemporaryDirectory() as folder:
-            start, log = time.perf_counter(), Path(folder, "metrics.jsonl")
-            trainer = helpers.start(
-                "train", "--config=ftlmpp", f"--data={data}", f"--workdir={folder}"
-            )
+            flags = "--config=ftlmpp", f"--data={data}", f"--workdir={folder}"
+            start = time.perf_counter()
+            trainer = helpers.start("train", *flags, env={"JAX_LOG_COMPILES": "1"})
             try:
-                helpers.wait_for(log.exists, trainer)
-                ended = time.perf_counter() - start
+                # JAX logs this once it has the program, even from its cache, and then runs it.
+                next(line for line in trainer.stdout if "compilation of jit(_train_step)" in line)
+                begins = time.perf_counter() - start
+                helpers.wait_for(Path(folder, "metrics.jsonl").exists, trainer)
+                ends = time.perf_counter() - start
             finally:
                 trainer.kill()
                 trainer.communicate()
-    return ended
+    return {"first_step_begins": begins, "first_step_ends": ends}
 
 
 class Growth:

@@ -95,9 +95,10 @@ def test_patience():
     def history(*scores):
         return [{"dev_accuracy": score} for score in scores]
 
-    assert out_of_patience(history(0.3, 0.5, 0.5, 0.4), 2)
-    assert not out_of_patience(history(0.5, 0.4, 0.6), 2)
-    assert not out_of_patience(history(0.5, 0.4, 0.3), 0)
+    assert out_of_patience(history(0.3, 0.5, 0.5, 0.4), TrainConfig(patience=2))
+    assert not out_of_patience(history(0.5, 0.4, 0.6), TrainConfig(patience=2))
+    assert not out_of_patience(history(0.5, 0.4, 0.3), TrainConfig())
+    assert not out_of_patience(history(0.5, 0.4, 0.3), TrainConfig(patience=2, max_steps=9))
 
 
 def test_raising_max_steps_goes_on_learning_and_profiles(run_copy, capsys):

@@ -87,7 +87,7 @@ class Trainer:
         config = self.config
         unread: list[tuple[int, Metrics]] = []
         self._clock = time.monotonic()
-        if out_of_patience(self._log.records, config.patience):
+        if out_of_patience(self._log.records, config):
             return True
         for step, plan, ends_epoch in schedule.steps(self.examples, config, self.step, self.total):
             if step == config.profile_from:
@@ -116,7 +116,7 @@ class Trainer:
             if stopping and not last:
                 say(f"Stopped at step {step}. The same command resumes from there.")
                 return False
-            if validating and out_of_patience(self._log.records, config.patience):
+            if validating and out_of_patience(self._log.records, config):
                 say(f"Stopping early: no gain on dev in {config.patience} evaluations.")
                 break
         return True

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dream_jax.config import TrainConfig
 from dream_jax.data.types import Question, accuracy
 from dream_jax.lexical.systems import rule_answers
 from dream_jax.parameters import Params
@@ -40,9 +41,10 @@ class Validator:
         }
 
 
-def out_of_patience(records: Sequence[dict[str, Any]], patience: int) -> bool:
+def out_of_patience(records: Sequence[dict[str, Any]], config: TrainConfig) -> bool:
     """Whether the last `patience` evaluations all failed to beat the best before them."""
-    if not patience:
+    patience = config.patience
+    if not patience or config.max_steps:
         return False
     history = [record["dev_accuracy"] for record in records if "dev_accuracy" in record]
     return len(history) > patience and max(history[-patience:]) <= max(history[:-patience])
