@@ -2,6 +2,8 @@
 
 import ctypes
 import importlib.util
+import mmap
+import os
 import platform
 import threading
 import time
@@ -42,6 +44,7 @@ def keep_freed_memory(trim: bool = True) -> None:
     glibc.mallopt(_M_MMAP_MAX, 0)
     glibc.mallopt(_M_TRIM_THRESHOLD, -1)
     glibc.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
+    _reserve_huge_pages(glibc)
 
     def trim_forever() -> None:
         while True:
@@ -50,6 +53,17 @@ def keep_freed_memory(trim: bool = True) -> None:
 
     if trim:
         threading.Thread(target=trim_forever, daemon=True).start()
+
+
+def _reserve_huge_pages(glibc: ctypes.CDLL) -> None:
+    """Leaves a large, untouched gap in the heap that the kernel will back with huge pages."""
+    glibc.malloc.restype = ctypes.c_void_p
+    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE * 3 // 4
+    if gap := glibc.malloc(ctypes.c_size_t(size)):
+        glibc.malloc(2**28)  # Never used or freed. Trimming would remove a gap at the heap's end.
+        start = ctypes.c_void_p(gap - gap % mmap.PAGESIZE)
+        glibc.madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        glibc.free(ctypes.c_void_p(gap))
 
 
 def join_cluster(
