@@ -32,7 +32,12 @@ def test_a_signal_saves_and_exits_cleanly(number, tmp_path):
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_good_step(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    process = helpers.start(*TRAIN, "--config.train.max_steps=40", f"--workdir={run}")
+    no_caching = {  # A half-written cache entry would trouble other tests.
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": str(2**30),
+    }
+    flags = "--config.train.max_steps=40", f"--workdir={run}"
+    process = helpers.start(*TRAIN, *flags, env=no_caching)
     # A limit on file sizes fails the large writes, as a full disk would.
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (30_000, 30_000))
     assert "Could not write a checkpoint" in helpers.finish(process, succeeds=False)

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from dream_jax.console import warn
 from dream_jax.data.json_files import entry_records
@@ -60,46 +61,50 @@ def _option_columns(header: list[str], name: str) -> dict[int, int]:
     return dict(sorted(columns.items()))
 
 
+def _check_width(cells: list[str], header: list[str], where: str) -> None:
+    """A stray or missing separator shifts a row's cells. The first column may be a row number."""
+    pairs = itertools.zip_longest(header[1:], cells[1:])
+    if any(cell and not title for title, cell in pairs):
+        raise UserError(
+            f"{where} has a cell under no heading. Put quotes around any text that holds the "
+            "separator."
+        )
+    if any(header[len(cells) :]):
+        raise UserError(
+            f"{where} has fewer cells than the header. Check for a quote that is not closed, "
+            "and keep the separators around empty cells."
+        )
+
+
+def _first_index(rows: list[dict[str, Any]]) -> int | None:
+    """Beside a column "option 1", an answer of 1 could be the first option or the second."""
+    pairs = [(row.get("answer", "").removesuffix(".0"), row["choice"]) for row in rows]
+    indices = [(answer, len(options)) for answer, options in pairs if answer not in options]
+    if any(answer == "0" for answer, _ in indices):
+        return 0
+    return 1 if any(answer == str(count) for answer, count in indices) else None
+
+
 def read_csv(text: str, name: str) -> Iterator[Record]:
     (_, titles), *rows = _rows(text, name)
     header = field_names(titles)
     if repeated := [field for field in FIELDS if header.count(field) > 1]:
         raise UserError(f"{name} has two '{repeated[0]}' columns. Remove one.")
     columns = _option_columns(header, name)
-    unused = [
-        t for n, t in enumerate(header) if t and t not in FIELDS and n not in columns.values()
-    ]
-    if unused:
+    used = {"", *FIELDS, *(header[column] for column in columns.values())}
+    if unused := [title for title in header if title not in used]:
         warn(f"{name}: these columns are not read: {', '.join(unused)}.")
 
-    table = []
+    table: dict[str, dict[str, Any]] = {}
     for where, cells in rows:
-        if any(
-            cell and not title
-            for title, cell in zip(header[1:] + [""] * len(cells), cells[1:], strict=False)
-        ):
-            raise UserError(
-                f"{where} has a cell under no heading. Put quotes around any text that holds "
-                "the separator."
-            )
-        if len(cells) <= max(n for n, title in enumerate(header) if title):
-            raise UserError(
-                f"{where} has fewer cells than the header. Check for a quote that is not closed, "
-                "and keep the separators around empty cells."
-            )
+        _check_width(cells, header, where)
         options = [cells[column] for column in columns.values()]
         while options and not options[-1]:
             options.pop()
-        table.append((where, dict(zip(header, cells, strict=False)), options))
-
-    # Beside a column "option 1", an answer of 1 could be the first option or the second.
-    first_index: int | None = 0
-    numbers = [(f.get("answer", "").removesuffix(".0"), options) for _, f, options in table]
-    numbers = [(answer, options) for answer, options in numbers if answer not in options]
-    if min(columns) == 1 and not any(answer == "0" for answer, _ in numbers):
-        first_index = 1 if any(answer == str(len(options)) for answer, options in numbers) else None
-    for where, fields, options in table:
-        yield Record.from_fields(where, fields | {"choice": options}, first_index=first_index)
+        table[where] = dict(zip(header, cells, strict=False)) | {"choice": options}
+    first_index = _first_index(list(table.values())) if min(columns) == 1 else 0
+    for where, fields in table.items():
+        yield Record.from_fields(where, fields, first_index=first_index)
 
 
 def read_parquet(content: bytes, name: str) -> Iterator[Record]:

@@ -108,8 +108,8 @@ class Trainer:
             )
             periodic = config.checkpoint_every and step % config.checkpoint_every == 0
             saving = stopping or last or periodic or (validating and self.validator)
-            # Metrics are read one step late, so that the device never waits for the host.
-            while len(unread) > (0 if saving or step == self.step + 1 else 1):
+            # A step that is still running is read later, so the device never waits for the host.
+            while len(unread) > (0 if saving or metrics["loss"].is_ready() else 1):
                 self._record(*unread.pop(0))
             if saving:
                 self._save(step, validating)
