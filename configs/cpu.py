@@ -13,9 +13,10 @@ def get_config() -> Config:
             lm_weight=0,
             dropout=0,
             lora_rank=16,
+            lora_alpha=32,
         ),
         train=TrainConfig(
-            max_steps=280,
+            max_steps=170,
             learning_rate=4e-4,
             schedule="cosine",
             warmup=0.05,

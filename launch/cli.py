@@ -1,5 +1,7 @@
 """What the commands share: their common flags, their help and how they fail."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -115,6 +117,10 @@ def _fail(message: str, status: int) -> NoReturn:
 def run(main: Callable[[], None]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not have the data's script.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports and questions are a million objects that all stay alive. At its usual pace the
+    # collector would walk them again and again, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         _parse_flags()
         logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax and TFDS narrate every move.

@@ -1,5 +1,6 @@
 """Who speaks each turn, and whom a question is about."""
 
+import functools
 import re
 import string
 from collections import Counter
@@ -22,18 +23,23 @@ _CLAUSE_WORD = re.compile(
 )
 
 
+@functools.lru_cache
+def _speaker(label: str) -> str:
+    """Empty if what stands before the colon does not look like a name."""
+    count = len(label.split())
+    is_clause = count > _MAX_LABEL_WORDS or (count > 1 and _CLAUSE_WORD.search(label))
+    if is_clause or not any(map(str.isalnum, label)):
+        return ""
+    return string.capwords(label.strip("*") if label.startswith("**") else label)
+
+
 def _split_label(line: str) -> Turn:
     match = _LABELLED.fullmatch(line)
-    if not match or _TIME_OR_LINK.match(line):
-        return Turn("", line)
-    words = match[1].split()
-    if len(words) > _MAX_LABEL_WORDS or not any(map(str.isalnum, match[1])):
-        return Turn("", line)
-    if len(words) > 1 and _CLAUSE_WORD.search(match[1]):
+    if not match or not (speaker := _speaker(match[1])) or _TIME_OR_LINK.match(line):
         return Turn("", line)
     if line.startswith("**"):  # Markdown's **M:** or **M**:
-        return Turn(string.capwords(match[1].strip("*")), match[2].removeprefix("**").lstrip())
-    return Turn(string.capwords(match[1]), match[2])
+        return Turn(speaker, match[2].removeprefix("**").lstrip())
+    return Turn(speaker, match[2])
 
 
 def parse_turns(lines: Sequence[str]) -> tuple[Turn, ...]:

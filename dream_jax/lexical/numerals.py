@@ -30,8 +30,11 @@ _UNDER_100 = f"(?:{_any_of(_TENS)}(?:[ -]{_UNIT})?|{_any_of([*_SMALL, *_ORDINALS
 _HUNDREDS = rf"(?:(?:{_UNDER_100}|a|\d{{1,3}})[ -])?hundred\b(?: (?:and )?{_UNDER_100})?"
 _UNDER_1000 = f"(?:{_HUNDREDS}|{_UNDER_100})"
 _LARGE = rf"(?:{_UNDER_1000}|a|\d{{1,3}})[ -](?:thousand|million|billion)\b"
+# Turns most words away at once, where the grammar would try each of its branches.
+_NUMBER_START = "|".join([r"\d", "a[ -]", *sorted({word[:3] for word in NUMBER_WORDS})])
 _NUMBER = re.compile(
-    rf"(?<!\d[.,:])\b(?:{_LARGE}(?: {_LARGE}){{0,2}}(?: (?:and )?{_UNDER_1000})?|{_UNDER_1000})"
+    rf"\b(?={_NUMBER_START})(?<!\d[.,:])"
+    rf"(?:{_LARGE}(?: {_LARGE}){{0,2}}(?: (?:and )?{_UNDER_1000})?|{_UNDER_1000})"
 )
 _DIGIT_DECORATION = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|(?:st|nd|rd|th)\b)")
 
@@ -43,11 +46,12 @@ _RELATIVE_TIME = re.compile(
     rf"(?: minutes)? (?P<side>past|after|to) {_HOUR}\b(?: o'clock)?"
     r"(?! (?:minutes|hours|days|weeks|months|years|dollars|people))"
 )
+_BEFORE_AN_HOUR = re.compile(r" (?:past|after|to) \d")
 _SPOKEN_TIME = re.compile(
-    rf"(?<![\d:.$])(?<!\d )\b{_HOUR} (?:oh? (?=\d\b)|(?=[1-5]\d\b))(\d+)(?! \d)"
+    rf"(?=\d)(?<![\d:.$])(?<!\d )\b{_HOUR} (?:oh? (?=\d\b)|(?=[1-5]\d\b))(\d+)(?! \d)"
 )
 _CLOCK_TIME = re.compile(
-    r"(?<![\d:.$])\b(?P<hour>2[0-4]|[01]?\d)"
+    r"(?=\d)(?<![\d:.$])\b(?P<hour>2[0-4]|[01]?\d)"
     r"(?:(?:: ?|\.(?=\d\d ?[ap]\.?m\b))(?P<minutes>[0-5]\d)(?!\d))?(?P<oclock> o' ?clock)?"
     r"(?: ?(?P<half>[ap])\.? ?m\b|(?=(?P<late> (?:in the|this) (?:afternoon|evening)| tonight)))?"
 )
@@ -87,6 +91,7 @@ def _clock_time(match: re.Match[str]) -> str:
 def rewrite_numerals(text: str) -> str:
     """`text` is in lower case. A time with no sign of the afternoon keeps its hour."""
     text = _NUMBER.sub(_number, _DIGIT_DECORATION.sub("", text))
-    text = _RELATIVE_TIME.sub(_relative_time, text)
+    if _BEFORE_AN_HOUR.search(text):  # Seldom true, and far quicker to look for.
+        text = _RELATIVE_TIME.sub(_relative_time, text)
     text = _SPOKEN_TIME.sub(lambda match: f"{match['hour']}:{int(match[2]):02}", text)
     return _CLOCK_TIME.sub(_clock_time, text)

@@ -1,5 +1,6 @@
 """The paper's text normalisation, for the systems that count words."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -23,12 +24,16 @@ def plain_words(text: str) -> list[str]:
     return (_ASCII_WORD if text.isascii() else _WORD).findall(text.lower())
 
 
+@functools.lru_cache(2**17)  # DSW++ and GBDT++ read each text twice, and many texts recur.
 def words(text: str) -> list[str]:
-    """`plain_words`, with numbers and times in one form."""
+    """`plain_words`, with numbers and times in one form. The list is shared: do not change it."""
     found = plain_words(text)
     if NUMBER_WORDS.isdisjoint(found) and not _DIGIT.search(text):  # Most texts.
         return found
     return plain_words(rewrite_numerals(text.lower()))
+
+
+_label_words = functools.lru_cache(plain_words)
 
 
 def sentences(text: str) -> list[str]:
@@ -48,5 +53,5 @@ def turn_words(turns: Sequence[Turn], name_speakers: bool = False) -> list[list[
         spoken = words(text)
         if name_speakers and turn.speaker in GENDERS:
             spoken = [GENDERS[turn.speaker] if word == "i" else word for word in spoken]
-        result.append(plain_words(turn.speaker) + spoken)
+        result.append(_label_words(turn.speaker) + spoken)
     return result

@@ -23,7 +23,6 @@ def views(
     of_turns: Callable[[Sequence[Turn]], list[list[str]]] = turn_words,
 ) -> Views:
     """With no target, or without `focused`, the second view is the first and costs nothing."""
-    of_text = functools.cache(words)
     spoken = functools.cache(lambda dialogue: of_turns(dialogue.turns))
 
     @functools.cache
@@ -32,7 +31,7 @@ def views(
         return list(itertools.chain(*(said for t, said in pairs if speaker in (None, t.speaker))))
 
     problems = [
-        Problem(passage(each.dialogue, None), of_text(each.text), list(map(of_text, each.options)))
+        Problem(passage(each.dialogue, None), words(each.text), list(map(words, each.options)))
         for each in questions
     ]
     rows = np.tile(np.arange(len(questions)), (2, 1))
