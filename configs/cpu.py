@@ -16,7 +16,7 @@ def get_config() -> Config:
             lora_alpha=32,
         ),
         train=TrainConfig(
-            max_steps=170,
+            max_steps=140,
             learning_rate=4e-4,
             schedule="cosine",
             warmup=0.05,
