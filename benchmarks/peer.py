@@ -198,6 +198,8 @@ class Peer:
             first, compiled = seconds(), seconds()
             report = {"compiled": compiled < eager, "compile_seconds": first - compiled}
             report["compiled_speedup"] = eager / compiled
+            # A later shape that needs another compilation must not pay for it while it is timed.
+            torch.compiler.set_stance("eager_on_recompile")
             if compiled >= eager:
                 self.lm_losses = _lm_losses
                 for block in blocks:

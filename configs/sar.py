@@ -1,4 +1,4 @@
-"""The Stanford Attentive Reader, with the recipe that Lai et al. (2017) used on RACE."""
+"""The Stanford Attentive Reader of Lai et al. (2017), with Adam so that a few epochs suffice."""
 
 from dream_jax.config import Config, TrainConfig
 
@@ -7,15 +7,13 @@ def get_config() -> Config:
     return Config(
         system="sar",
         train=TrainConfig(
-            epochs=30,
+            epochs=4,
             rows=32,
             row_length=192,
-            optimizer="sgd",
-            learning_rate=0.1,
-            schedule="constant",
+            learning_rate=1e-3,
             warmup=0,
             weight_decay=0,
             clip_norm=10,
-            patience=8,
+            patience=2,
         ),
     )

@@ -8,15 +8,15 @@ from dream_jax.knowledge.cache import Resource
 from dream_jax.runs import Checkpoint
 
 # Each feature group that needs a resource, and that resource's config key and module.
-_RESOURCE_OF_GROUP = {"vectors": "vectors", "relations": "conceptnet", "pmi": "corpus"}
-_GROUPS_OF_SYSTEM = {"dswpp": ["vectors"], "gbdtpp": list(_RESOURCE_OF_GROUP)}
+RESOURCE_OF_GROUP = {"vectors": "vectors", "relations": "conceptnet", "pmi": "corpus"}
+_GROUPS_OF_SYSTEM = {"dswpp": ["vectors"], "gbdtpp": list(RESOURCE_OF_GROUP)}
 
 Knowledge = dict[str, Resource]
 
 
 def _wanted(config: Config) -> dict[str, str]:
     groups = _GROUPS_OF_SYSTEM.get(config.system, [])
-    return {group: _RESOURCE_OF_GROUP[group] for group in groups if getattr(config.features, group)}
+    return {group: RESOURCE_OF_GROUP[group] for group in groups if getattr(config.features, group)}
 
 
 def from_sources(config: Config) -> Knowledge:
