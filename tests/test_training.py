@@ -37,6 +37,8 @@ def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     overrides["model.backbone"] = "tiny-llama" if config.model.lora_rank else "tiny-gpt2"
     overrides["model.frozen_layers"] = min(1, config.model.frozen_layers)
     overrides |= knowledge | {"reader.hidden": 4}
+    if name == "gar":  # No config has the one optimiser that saves no state.
+        overrides["train.optimizer"] = "sgd"
     data = helpers.write_dream(tmp_path / "data.json", sample[:2])
     assert dream_jax.train(dream_jax.load_config(name, overrides), data, tmp_path / "run")
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "run"), data).metrics
