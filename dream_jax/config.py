@@ -29,6 +29,7 @@ class ModelConfig:
     list_options: bool = False
     score: Literal["head", "likelihood"] = "head"
     length_normalisation: Literal["none", "tokens", "characters"] = "none"
+    likelihood_init: float = _bounded(0.4, 1e-9)
     head_scale: float = _bounded(32.0, 0)
     head_init: float = _bounded(0.0, 0)
     lm_weight: float = _bounded(2.0, 0)

@@ -113,13 +113,14 @@ def test_logits_match_on_real_weights(name, parameters):
 
 def test_step_zero_of_the_likelihood_score_is_the_pretrained_model(tmp_path, sample):
     theirs = random_model("llama", tmp_path)
-    system = dream_jax.load("cpu", {"model.backbone": tmp_path, "train.row_length": 128})
+    overrides = {"model.backbone": tmp_path, "model.likelihood_init": 0.3, "train.row_length": 128}
+    system = dream_jax.load("cpu", overrides)
     (answer,) = system.answer(sample[:1])
     expected = []
     for each in plain_decoder.sequences(plain_learner(tmp_path), sample[0]):
         tokens = torch.tensor(each.tokens)
         log_probs = theirs(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
-        expected.append(0.4 * log_probs[-each.option_size :].sum().item())
+        expected.append(0.3 * log_probs[-each.option_size :].sum().item())
     assert answer.scores == pytest.approx(expected, abs=1e-3)
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dream_jax.decoder.products import product
 from dream_jax.dropout import Dropout
 
 _QUERY_BLOCKS = 4
@@ -52,13 +53,11 @@ def xla_attention(
         # The R query heads of a key-value head are extra queries of one product.
         q_BGNK = q_BGTRK[:, :, start:stop].reshape(B, G, -1, K)
         mask_BNS = tree_mask(end_BS[:, :stop], jnp.arange(start, stop).repeat(H // G))
-        logits_BGNS = jnp.einsum(
-            "BGNK,BGSK->BGNS", q_BGNK, k_BGSK[:, :, :stop], preferred_element_type=jnp.float32
-        )
+        logits_BGNS = product("BGNK,BGSK->BGNS", q_BGNK, k_BGSK[:, :, :stop], jnp.float32)
         logits_BGNS += jnp.where(mask_BNS[:, None], 0, -1e30)
         exp_BGNS = jnp.exp(logits_BGNS - jax.lax.stop_gradient(logits_BGNS).max(-1, keepdims=True))
         kept_BGNS = dropout.at(start)(exp_BGNS, rate).astype(v_BGSK.dtype)
-        sum_BGNK = jnp.einsum("BGNS,BGSK->BGNK", kept_BGNS, v_BGSK[:, :, :stop])
+        sum_BGNK = product("BGNS,BGSK->BGNK", kept_BGNS, v_BGSK[:, :, :stop])
         # The softmax's division comes last, where the array is smaller.
         blocks.append((sum_BGNK / exp_BGNS.sum(-1, keepdims=True)).astype(v_BGSK.dtype))
     out_BGTRK = jnp.concatenate(blocks, axis=2).reshape(B, G, T, H // G, K)

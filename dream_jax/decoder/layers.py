@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dream_jax.decoder.architecture import Architecture
+from dream_jax.decoder.products import product
 
 
 def parameter(*shape: int) -> nnx.Param:
@@ -22,11 +23,13 @@ class Linear(nnx.Module):
         self.lora_scale = alpha / rank if rank else 0.0
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        def times(rows: jax.Array, matrix: nnx.Param) -> jax.Array:
+            return product("NI,IO->NO", rows, matrix[...].astype(x.dtype))
+
         flat = x.reshape(-1, x.shape[-1])
-        y = flat @ self.kernel[...].astype(x.dtype)
+        y = times(flat, self.kernel)
         if self.lora_a is not None and self.lora_b is not None:
-            low_rank = flat @ self.lora_a[...].astype(x.dtype) * self.lora_scale
-            y += low_rank @ self.lora_b[...].astype(x.dtype)
+            y += times(times(flat, self.lora_a) * self.lora_scale, self.lora_b)
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], -1)

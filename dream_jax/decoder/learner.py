@@ -77,7 +77,9 @@ class DecoderLearner:
         deviations = {"head": self.config.model.head_init}
         if self.config.model.score == "likelihood":
             deviations["speakers"] = 0  # So that step 0 is the pretrained model.
-        for name in sorted(wanted):
+        if "likelihood" in wanted:
+            yield "likelihood", np.array([self.config.model.likelihood_init, 0], np.float32)
+        for name in sorted(wanted - {"likelihood"}):
             yield name, weights.random_value(name, self.shapes[name], seed, deviations.get(name))
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:

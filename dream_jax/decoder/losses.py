@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from dream_jax.decoder.model import Batch, Constrain, Decoder
+from dream_jax.decoder.products import product
 from dream_jax.dropout import Dropout
 
 # The most logits that a device holds at once: 1 GiB in float32.
@@ -13,7 +14,7 @@ _SPARSE_CHUNKS = 8
 
 def _log_probs(hidden_BTD: jax.Array, token_BT: jax.Array, table_VD: jax.Array) -> jax.Array:
     hidden_ND = hidden_BTD.reshape(-1, hidden_BTD.shape[-1])
-    logits_NV = jnp.einsum("ND,VD->NV", hidden_ND, table_VD, preferred_element_type=jnp.float32)
+    logits_NV = product("ND,VD->NV", hidden_ND, table_VD, jnp.float32)
     is_token_NV = token_BT.reshape(-1, 1) == jnp.arange(len(table_VD))
     chosen_N = jnp.where(is_token_NV, logits_NV, 0).sum(-1)
     return (chosen_N - jax.nn.logsumexp(logits_NV, axis=-1)).reshape(token_BT.shape)

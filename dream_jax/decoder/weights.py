@@ -12,8 +12,6 @@ from dream_jax.errors import UserError
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-# Summed log-likelihoods are overconfident as logits, so their weight starts below 1.
-_LIKELIHOOD_WEIGHT = 0.4
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
 
 _GPT_BLOCK = {
@@ -77,8 +75,6 @@ def random_value(
         return np.zeros(shape, np.float32)
     if leaf == "scale":
         return np.ones(shape, np.float32)
-    if leaf == "likelihood":
-        return np.array([_LIKELIHOOD_WEIGHT, 0], np.float32)
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if deviation is None:
         deviation = (3 * shape[0]) ** -0.5 if leaf == "lora_a" else 0.02

@@ -1,0 +1,28 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dream_jax.decoder.products import product
+
+SIZES = {"B": 2, "N": 5, "K": 8, "S": 8}  # Two are equal, so a swap would pass the shape checks.
+
+
+@pytest.mark.parametrize("axes", ["NK,KS->NS", "NK,SK->NS", "BNK,BSK->BNS", "BNS,BSK->BNK"])
+def test_a_bfloat16_product_and_its_gradients_are_exact_on_small_integers(axes):
+    rng = np.random.default_rng(0)
+    a, b, g = (
+        rng.integers(-3, 4, [SIZES[letter] for letter in letters]).astype(np.float32)
+        for letters in axes.replace("->", ",").split(",")
+    )
+
+    def both_ways(multiply, dtype):
+        result, backward = jax.vjp(
+            lambda *xs: multiply(axes, *xs), a.astype(dtype), b.astype(dtype)
+        )
+        return [result, *backward(jnp.asarray(g, dtype))]
+
+    found = both_ways(product, jnp.bfloat16)
+    for ours, expected in zip(found, both_ways(jnp.einsum, np.float32), strict=True):
+        assert ours.dtype == jnp.bfloat16
+        np.testing.assert_array_equal(ours.astype(np.float32), expected)
