@@ -12,6 +12,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from dream_jax.errors import UserError, unknown_name
 
+# Keys that the first release lacked.
+_LATER_KEYS = {"model.likelihood_init"}
+
 
 def _bounded(default: float, low: float, high: float = math.inf) -> Any:
     return field(default=default, metadata={"low": low, "high": high})
@@ -200,6 +203,9 @@ def load_config(name_or_file: str, overrides: Mapping[str, Any] | None = None) -
         raise UserError(f"There is no config file {name_or_file}.")
     else:
         raise unknown_name("config", name_or_file, config_names())
+    if flatten(config).keys() - (overrides or {}).keys() <= _LATER_KEYS:
+        # This is a run's flags.txt. Keys newer than the run take their defaults, as they did then.
+        config = Config()
     return unflatten({**flatten(config), "name": Path(name_or_file).stem, **(overrides or {})})
 
 

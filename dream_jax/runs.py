@@ -128,7 +128,7 @@ class Run:
         if changes:
             raise UserError(
                 f"{self.path} holds a different run: {'; '.join(changes)}. "
-                "Undo that to resume it, or use a new --workdir."
+                f"Resume it with --flagfile={self.path / 'flags.txt'}, or use a new --workdir."
             )
 
     def write_record(

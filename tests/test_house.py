@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import dream_jax
-from dream_jax.config import flatten
+from dream_jax.config import config_names, flatten, unflatten
 from dream_jax.evaluation.predictions import Predictions
 from tests import helpers
 
@@ -88,6 +88,8 @@ def test_what_a_release_wrote_still_opens_and_resumes(archive, tmp_path):
         for before, after in zip(saved.rows, now.rows, strict=True):
             assert after.scores == pytest.approx(before.scores, abs=1e-4)
     settings = json.loads((tmp_path / "decoder/run.json").read_text())["config"]
+    for name in config_names():  # Any can be the base of a flags.txt, and they change.
+        assert dream_jax.load_config(name, settings) == unflatten(settings), name
     dream_jax.train(
         helpers.tiny(settings | {"train.max_steps": 3}), tmp_path / "data", tmp_path / "decoder"
     )
