@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 from dream_jax.errors import UserError, unknown_name
 
 # Keys that the first release lacked.
-_LATER_KEYS = {"model.likelihood_init"}
+_LATER_KEYS = {"model.likelihood_init", "boosting.random_thresholds"}
 
 
 def _bounded(default: float, low: float, high: float = math.inf) -> Any:
@@ -61,6 +61,7 @@ class BoostingConfig:
     rounds: int = _bounded(600, 1)
     leaves: int = _bounded(8, 2, 2**16)
     learning_rate: float = _bounded(0.03, 1e-9)
+    random_thresholds: bool = False
 
 
 @dataclass(slots=True)

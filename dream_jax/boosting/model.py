@@ -29,6 +29,7 @@ def fit(config: Config, knowledge: Knowledge, questions: Sequence[Question]) -> 
         "objective": "binary",
         "num_leaves": config.boosting.leaves,
         "learning_rate": config.boosting.learning_rate,
+        "extra_trees": config.boosting.random_thresholds,
         "feature_fraction": 0.5,
         "bagging_fraction": 0.8,
         "bagging_freq": 1,
