@@ -18,7 +18,7 @@ def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> P
     `mean` it scores the log of that probability.
     """
     if len(members) < 2:
-        raise UserError("An ensemble needs at least two prediction folders.")
+        raise UserError("An ensemble needs at least two prediction folders, with commas between.")
     check_same_data(members)
     combined = []
     for rows in zip(*(member.rows for member in members), strict=True):
