@@ -15,6 +15,7 @@ def get_config() -> Config:
             dropout=0,
             lora_rank=16,
             lora_alpha=32,
+            truncation="relevant",
         ),
         train=TrainConfig(
             max_steps=200,
