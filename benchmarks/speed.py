@@ -54,7 +54,8 @@ def main() -> None:
         print(f"Measuring {part}...", flush=True)
         results |= measure(part, arguments.data, arguments.rounds, arguments.batches)
         arguments.output.write_text(json.dumps(results, indent=2) + "\n")
-    print(json.dumps({k: v for k, v in results.items() if isinstance(v, float)}, indent=2))
+    medians = results | {f"lora.{k}": v for k, v in results.get("lora", {}).items()}
+    print(json.dumps({k: v for k, v in medians.items() if isinstance(v, float)}, indent=2))
 
 
 if __name__ == "__main__":
