@@ -17,8 +17,9 @@ from dream_jax.decoder.learner import DecoderLearner
 
 FLOP_FORMULA = (
     "For each real packed token: 6 x the trained matrix weights that it passes (4 x the frozen "
-    "ones), plus 12 x layers x attention width x the tokens that it attends to. The output table "
-    "counts for every token under a language-model loss, and otherwise for the options' tokens."
+    "ones), plus 12 x layers x attention width x the tokens that it attends to. Layers that no "
+    "gradient reaches count 2 x and 4 x. The output table counts for every token under a "
+    "language-model loss, and otherwise for the options' tokens."
 )
 
 
@@ -69,8 +70,11 @@ class Workload:
 
     def useful_flop(self, plans: Sequence[BatchPlan]) -> float:
         learner, arch = self.learner, self.learner.backbone.architecture
+        lower = learner.config.model.frozen_layers
 
         def per_token(name: str) -> int:
+            if name.startswith("blocks.") and int(name.split(".")[1]) < lower:
+                return 2 * math.prod(learner.shapes[name])
             return math.prod(learner.shapes[name]) * (4 if name in learner.frozen else 6)
 
         blocks = sum(
@@ -83,7 +87,7 @@ class Workload:
             predicted = arrays["weight" if learner.config.model.lm_weight else "option_weight"] > 0
             attended = int(arrays["position"].sum()) + tokens
             total += tokens * blocks + int(predicted.sum()) * per_token("tokens")
-            total += 12 * arch.layers * arch.heads * arch.head_size * attended
+            total += (12 * arch.layers - 8 * lower) * arch.heads * arch.head_size * attended
         return total
 
 

@@ -39,6 +39,10 @@ class Peer:
     def __init__(self, config: Config, questions: Sequence[Question]):
         runtime.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        if config.model.frozen_layers and (
+            config.model.speaker_embedding or not config.model.lora_rank
+        ):
+            raise ValueError("The peer freezes layers only under LoRA with no speaker embedding.")
         self.config, self.labels = config, [question.label for question in questions]
         learner = DecoderLearner(config, load_backbone(config.model), "cpu")
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
@@ -88,7 +92,10 @@ class Peer:
 
             names = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
             lora = peft.LoraConfig(
-                r=ours.lora_rank, lora_alpha=ours.lora_alpha, target_modules=names
+                r=ours.lora_rank,
+                lora_alpha=ours.lora_alpha,
+                target_modules=names,
+                layers_to_transform=list(range(ours.frozen_layers, arch.layers)),
             )
             peft.inject_adapter_in_model(lora, model)
             head.requires_grad_(True)
@@ -241,7 +248,8 @@ class Peer:
         for n in questions:
             first = self.sequences(n)[0]
             size = first.dialogue_size
-            asking[tuple(first.tokens[:size]), tuple(first.speakers[:size])].append(n)
+            voices = first.speakers[:size] if "speakers" in self.extra else [0] * size
+            asking[tuple(first.tokens[:size]), tuple(voices)].append(n)
         for views in self._passes(list(asking), lambda view: [len(view[0])]):
             tokens, speakers = (self._padded([list(view[k]) for view in views]) for k in (0, 1))
             cache = self._hidden(tokens, speakers, use_cache=True).past_key_values

@@ -8,14 +8,19 @@ from tests import helpers
 pytest.importorskip("torch", reason="install the torch extra")
 pytest.importorskip("peft", reason="install the torch extra")
 
+UPPER_LORA = helpers.LLAMA_LORA | {"model.frozen_layers": 1, "model.speaker_embedding": False}
 
-@pytest.mark.parametrize("model", [{}, helpers.LLAMA_LORA], ids=["gpt2", "llama-lora"])
+
+@pytest.mark.parametrize(
+    "model", [{}, helpers.LLAMA_LORA, UPPER_LORA], ids=["gpt2", "llama-lora", "upper-lora"]
+)
 def test_the_peer_computes_our_scores_with_and_without_its_cache(model, sample):
     from benchmarks.peer import Peer
 
     config, asked = helpers.tiny(model), sample[:8]
     engine, peer = helpers.make_engine(config), Peer(config, asked)
     params, frozen = engine.initial_parameters()
+    assert sum(x.numel() for x in peer.trained) == sum(x.size for x in params.values()) + 1
     ours = np.array(
         [a.scores for a in engine.answer(params | frozen, engine.learner.encode(asked))]
     )
@@ -28,6 +33,17 @@ def test_the_peer_computes_our_scores_with_and_without_its_cache(model, sample):
         np.testing.assert_allclose(theirs(reuse_cache), ours - ours[:, :1], atol=1e-4)
     peer.train(range(8), updates=1)
     assert np.abs(theirs(False) - (ours - ours[:, :1])).max() > 1e-3
+
+
+def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
+    from benchmarks.peer import Peer
+
+    first = next(q for q in sample if q.target)
+    other = next(q for q in sample if q.dialogue == first.dialogue and q.target != first.target)
+    peer = Peer(helpers.tiny(UPPER_LORA), [first, other])
+    peer.evaluate([0, 1], reuse_cache=True)
+    rests = [len(s.tokens) - s.dialogue_size for n in (0, 1) for s in peer.sequences(n)]
+    assert peer.tokens == peer.sequences(0)[0].dialogue_size + len(rests) * max(rests)
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size():
