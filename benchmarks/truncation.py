@@ -10,7 +10,7 @@ import numpy as np
 
 import dream_jax
 from dream_jax import runtime
-from dream_jax.evaluation.statistics import compare
+from dream_jax.evaluation.statistics import accuracy_interval, compare
 
 
 def main() -> None:
@@ -33,6 +33,7 @@ def main() -> None:
         correct[how] = [a.prediction == q.label for a, q in zip(answers, questions, strict=True)]
         print(
             f"{how}: {np.sum(correct[how])}/{len(questions)} correct,",
+            f"95% interval {accuracy_interval(correct[how], dialogues)},",
             f"{sum(each.truncated for each in answers)} cut.",
             *(
                 f"Less {other}: {compare(correct[how], correct[other], dialogues)}"
