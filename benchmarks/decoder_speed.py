@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.measuring import Isolated, spread
 from dream_jax.config import Config
-from dream_jax.data.batches import BatchPlan
 from dream_jax.data.types import Question
 from dream_jax.decoder.backbone import load_backbone
 from dream_jax.decoder.learner import DecoderLearner
+from dream_jax.nn.batches import BatchPlan
 
 FLOP_FORMULA = (
     "For each real packed token: 6 x the trained matrix weights that it passes (4 x the frozen "
@@ -27,7 +27,7 @@ class Workload:
     """Real batches of a shuffled epoch, picked so that they are as hard as the whole."""
 
     def __init__(self, config: Config, questions: Sequence[Question]):
-        self.learner = DecoderLearner(config, load_backbone(config.model), "cpu")
+        self.learner = DecoderLearner(config, load_backbone(config), "cpu")
         self.examples = self.learner.encode(questions)
         train, self.rng = config.train, np.random.default_rng(0)
         # A question that is cut is left out, since the peer has no rule for cutting.

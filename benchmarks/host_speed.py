@@ -14,12 +14,12 @@ import numpy as np
 
 import dream_jax
 from benchmarks.measuring import Isolated, spread
-from dream_jax import runtime
 from dream_jax.data.sources import SPLITS
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.lexical import kernel, scorer
 from dream_jax.lexical.systems import rule_answers
 from dream_jax.lexical.views import views
+from dream_jax.training import runtime
 from tests import helpers, plain_scorer
 
 
@@ -119,7 +119,7 @@ class Growth:
         from dream_jax.decoder.packing import PackedTrees
         from dream_jax.decoder.prompts import Prompter
 
-        model = dream_jax.Config().model
+        model = dream_jax.Config()
         examples = PackedTrees(
             Prompter(load_backbone(model), model).trees(self.questions, 512), str
         )

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax import runtime
 from dream_jax.config import Config
-from dream_jax.data.batches import BatchPlan
 from dream_jax.data.types import Question
+from dream_jax.nn.batches import BatchPlan
+from dream_jax.systems import new_learner
+from dream_jax.training import runtime
 from dream_jax.training.engine import Engine
-from dream_jax.training.learner import new_learner
 
 
 class Ours:

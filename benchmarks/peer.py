@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from dream_jax import runtime
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.decoder.backbone import load_backbone
 from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.decoder.weights import hugging_face_tensors
+from dream_jax.training import runtime
 from tests.plain_decoder import sequences
 
 # A whole epoch, sorted, has almost no padding. A sample would have far more, so it is split into
@@ -44,7 +44,7 @@ class Peer:
         ):
             raise ValueError("The peer freezes layers only under LoRA with no speaker embedding.")
         self.config, self.labels = config, [question.label for question in questions]
-        learner = DecoderLearner(config, load_backbone(config.model), "cpu")
+        learner = DecoderLearner(config, load_backbone(config), "cpu")
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
         values = {name: np.asarray(x, np.float32) for name, x in learner.initial_values()}
         self.model = self._model(learner, values).to(self.device)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dream_jax.runs import Run
+from dream_jax.storage.runs import Run
 from tests import helpers
 
 _STEPS_PER_KILL = 12

@@ -9,8 +9,8 @@ import argparse
 import numpy as np
 
 import dream_jax
-from dream_jax import runtime
 from dream_jax.evaluation.statistics import accuracy_interval, compare
+from dream_jax.training import runtime
 
 
 def main() -> None:

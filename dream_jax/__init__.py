@@ -11,12 +11,13 @@ from dream_jax.version import VERSION as __version__
 
 _HOMES = {
     "Config": "config",
+    "Plugin": "plugins",
     "UserError": "errors",
-    "evaluate": "evaluation.scoring",
+    "evaluate": "workflows.score",
     "load": "systems",
     "load_config": "config",
     "load_questions": "data.sources",
-    "train": "experiment",
+    "train": "workflows.train",
 }
 __all__ = [*_HOMES, "__version__"]
 

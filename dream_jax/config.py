@@ -1,23 +1,30 @@
 """Every setting of an experiment, closed to unknown keys. docs/configs.md explains each."""
 
 import dataclasses
+import enum
 import math
 import pkgutil
-import runpy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from dream_jax import plugins as plugin_files
 from dream_jax.errors import UserError, unknown_name
 
-# Keys that the first release lacked.
-_LATER_KEYS = {"model.likelihood_init", "boosting.random_thresholds"}
+
+class Is(enum.Flag):
+    """What a key is, beside its value."""
+
+    FREE = enum.auto()  # May change when a run resumes: it sets how that runs, not its recipe.
+    READING = enum.auto()  # May change when a checkpoint is scored: it leaves the weights alone.
+    HARDWARE = enum.auto()  # A checkpoint opens without it, on whatever devices are at hand.
+    LATER = enum.auto()  # Some released runs lack it, so its default must keep their behaviour.
 
 
-def _bounded(default: float, low: float, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"low": low, "high": high})
+def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | None = None) -> Any:
+    return field(default=default, metadata={"low": low, "high": high, "tags": tags})
 
 
 @dataclass(slots=True)
@@ -28,40 +35,46 @@ class ModelConfig:
     revision: str = ""
     pretrained: bool = True
     speaker_embedding: bool = True
-    prompt: Literal["tokens", "text"] = "tokens"
+    prompt: str = "tokens"
     list_options: bool = False
     score: Literal["head", "likelihood"] = "head"
     length_normalisation: Literal["none", "tokens", "characters"] = "none"
-    likelihood_init: float = _bounded(0.4, 1e-9)
-    head_scale: float = _bounded(32.0, 0)
-    head_init: float = _bounded(0.0, 0)
-    lm_weight: float = _bounded(2.0, 0)
-    dropout: float = _bounded(0.1, 0, 0.99)
-    lora_rank: int = _bounded(0, 0)
-    lora_alpha: float = _bounded(16.0, 0)
-    frozen_layers: int = _bounded(0, 0)
-    max_tokens: int = _bounded(0, 0)
-    truncation: Literal["relevant", "start", "end"] = "end"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    attention: Literal["xla", "cudnn"] = "xla"
-    remat: bool = False
-    scan_layers: bool = False
+    likelihood_init: float = _key(0.4, 1e-9, tags=Is.LATER)
+    head_scale: float = _key(32.0)
+    head_init: float = _key(0.0)
+    lm_weight: float = _key(2.0)
+    dropout: float = _key(0.1, 0, 0.99)
+    lora_rank: int = _key(0)
+    lora_alpha: float = _key(16.0)
+    frozen_layers: int = _key(0)
+    max_tokens: int = _key(0, tags=Is.READING)
+    truncation: Literal["relevant", "start", "end"] = _key("end", tags=Is.READING)
+    dtype: Literal["auto", "float32", "bfloat16"] = _key("auto", tags=Is.HARDWARE)
+    attention: Literal["auto", "xla", "cudnn", "splash"] = _key("auto", tags=Is.FREE | Is.HARDWARE)
+    remat: bool = _key(False, tags=Is.FREE)
+    scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
+    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.LATER)
+    speaker_method: Literal["target", "roles", "trees_only"] = _key("target", tags=Is.LATER)
+    spell_speakers: bool = _key(False, tags=Is.LATER)
+    answer_with: Literal["text", "letter"] = _key("text", tags=Is.LATER)
+    shots: int = _key(0, 0, 1000, tags=Is.LATER)
+    shots_from: str = _key("", tags=Is.LATER)
 
 
 @dataclass(slots=True)
 class ReaderConfig:
-    hidden: int = _bounded(128, 1)
-    hops: int = _bounded(1, 1)
-    dropout: float = _bounded(0.5, 0, 0.99)
-    max_words: int = _bounded(200_000, 1)
+    hidden: int = _key(128, 1)
+    hops: int = _key(1, 1)
+    dropout: float = _key(0.5, 0, 0.99)
+    max_words: int = _key(200_000, 1)
 
 
 @dataclass(slots=True)
 class BoostingConfig:
-    rounds: int = _bounded(600, 1)
-    leaves: int = _bounded(8, 2, 2**16)
-    learning_rate: float = _bounded(0.03, 1e-9)
-    random_thresholds: bool = False
+    rounds: int = _key(600, 1)
+    leaves: int = _key(8, 2, 2**16)
+    learning_rate: float = _key(0.03, 1e-9)
+    random_thresholds: bool = _key(False, tags=Is.LATER)
 
 
 @dataclass(slots=True)
@@ -88,43 +101,47 @@ class FeatureConfig:
 
 @dataclass(slots=True)
 class TrainConfig:
-    seed: int = _bounded(0, 0, 2**31 - 1)
-    epochs: int = _bounded(10, 1)
-    max_steps: int = _bounded(0, 0)
-    rows: int = _bounded(2, 1)
-    row_length: int = _bounded(512, 16)
-    accumulation: int = _bounded(1, 1)
+    seed: int = _key(0, 0, 2**31 - 1)
+    epochs: int = _key(10, 1, tags=Is.FREE)
+    max_steps: int = _key(0, tags=Is.FREE)
+    rows: int = _key(2, 1, tags=Is.READING)
+    row_length: int = _key(512, 16, tags=Is.READING)
+    accumulation: int = _key(1, 1, tags=Is.FREE)
     optimizer: Literal["adamw", "adamax", "sgd"] = "adamw"
-    learning_rate: float = _bounded(6.25e-5, 0)
+    learning_rate: float = _key(6.25e-5)
     schedule: Literal["linear", "cosine", "constant"] = "linear"
-    schedule_steps: int = _bounded(0, 0)
-    warmup: float = _bounded(0.002, 0, 1)
-    weight_decay: float = _bounded(0.01, 0)
-    clip_norm: float = _bounded(1.0, 0)
-    eval_every: int = _bounded(0, 0)
-    eval_questions: int = _bounded(0, 0)
-    patience: int = _bounded(0, 0)
-    checkpoint_every: int = _bounded(200, 0)
-    keep_checkpoints: int = _bounded(2, 1)
+    schedule_steps: int = _key(0)
+    warmup: float = _key(0.002, 0, 1)
+    weight_decay: float = _key(0.01)
+    clip_norm: float = _key(1.0)
+    eval_every: int = _key(0)
+    eval_questions: int = _key(0)
+    patience: int = _key(0)
+    checkpoint_every: int = _key(200, tags=Is.FREE)
+    keep_checkpoints: int = _key(2, 1, tags=Is.FREE)
     init_from: str = ""
-    profile_from: int = _bounded(0, 0)
-    profile_steps: int = _bounded(3, 1)
+    profile_from: int = _key(0, tags=Is.FREE)
+    profile_steps: int = _key(3, 1, tags=Is.FREE)
+    min_rows: int = _key(1, 1, tags=Is.HARDWARE | Is.LATER)
+    mix: str = _key("", tags=Is.LATER)
+    data_share: float = _key(1.0, 1e-9, 1, tags=Is.LATER)
+    drop_overlap: bool = _key(False, tags=Is.LATER)
+    shuffle_options: bool = _key(False, tags=Is.LATER)
+    deterministic: bool = _key(False, tags=Is.FREE | Is.HARDWARE | Is.LATER)
 
 
 @dataclass(slots=True)
 class MeshConfig:
-    data: int = _bounded(-1, -1)
-    fsdp: int = _bounded(1, -1)
-    tensor: int = _bounded(1, -1)
+    data: int = _key(-1, -1, tags=Is.FREE | Is.HARDWARE)
+    fsdp: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
+    tensor: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
 
 
 @dataclass(slots=True)
 class Config:
-    system: Literal[
-        "random", "wm", "sw", "dsw", "dswpp", "gbdtpp", "sar", "gar", "comatch", "decoder"
-    ] = "decoder"
-    name: str = ""
-    hide_dialogue: bool = False
+    system: str = "decoder"
+    name: str = _key("", tags=Is.FREE | Is.READING)
+    hide_dialogue: bool = _key(False, tags=Is.READING)
     model: ModelConfig = field(default_factory=ModelConfig)
     reader: ReaderConfig = field(default_factory=ReaderConfig)
     boosting: BoostingConfig = field(default_factory=BoostingConfig)
@@ -132,70 +149,102 @@ class Config:
     knowledge: KnowledgeConfig = field(default_factory=KnowledgeConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     mesh: MeshConfig = field(default_factory=MeshConfig)
+    rotate_options: bool = _key(False, tags=Is.READING | Is.LATER)
+    plugins: str = _key("", tags=Is.LATER)
+    plugin_keys: dict[str, Any] = field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> Any:
+        """The value of a dotted key, which is how a plug-in reads its own."""
+        return flatten(self)[key]
+
+    def added(self, table: str) -> dict[str, Any]:
+        """What this config's plug-ins add to one of the tables of `Plugin`."""
+        return plugin_files.added(self.plugins, table)
 
 
 def _settings(section: Any, prefix: str = "") -> dict[str, tuple[Any, dataclasses.Field]]:
-    """Maps each dotted key to the section that holds it, and its field."""
+    """Maps each built-in dotted key to the section that holds it, and its field."""
     found: dict[str, tuple[Any, dataclasses.Field]] = {}
     for setting in dataclasses.fields(section):
         value = getattr(section, setting.name)
         if dataclasses.is_dataclass(value):
             found |= _settings(value, f"{prefix}{setting.name}.")
-        else:
+        elif setting.name != "plugin_keys":
             found[prefix + setting.name] = section, setting
     return found
 
 
+def tagged(tags: Is) -> list[str]:
+    """The keys that have any of these tags."""
+    fields = _settings(Config()).items()
+    return [key for key, (_, each) in fields if tags & (each.metadata.get("tags") or Is(0))]
+
+
 def flatten(config: Config) -> dict[str, Any]:
-    return {key: getattr(owner, each.name) for key, (owner, each) in _settings(config).items()}
+    own = {key: getattr(owner, each.name) for key, (owner, each) in _settings(config).items()}
+    return own | config.plugin_keys
 
 
 def unflatten(values: Mapping[str, Any]) -> Config:
     """A checked config from dotted keys. Values may be text, as on a command line."""
-    config = Config()
+    config = Config(plugins=plugin_files.key_for(plugin_files.named(values.get("plugins", ""))))
     settings = _settings(config)
-    for key, value in values.items():
-        if key not in settings:
+    config.plugin_keys = {k: v for k, v in config.added("keys").items() if k not in settings}
+    sections = {key.partition(".")[0] for key in settings}
+    for key, default in config.plugin_keys.items():
+        if key.partition(".")[0] in sections:  # A plug-in's typo must not pass for a new key.
             raise unknown_name("config key", key, settings)
-        owner, setting = settings[key]
-        setattr(owner, setting.name, _checked(key, value, setting))
+        if type(default) not in (str, bool, int, float):
+            raise UserError(f"The plug-in's key {key} must be text, a number, or true or false.")
+    for key, value in values.items():
+        if key in config.plugin_keys:
+            config.plugin_keys[key] = _checked(key, value, type(config.plugin_keys[key]), {})
+        elif key not in settings:
+            raise unknown_name("config key", key, flatten(config))
+        elif key != "plugins":
+            owner, setting = settings[key]
+            setattr(owner, setting.name, _checked(key, value, setting.type, setting.metadata))
     return config
 
 
-def _checked(key: str, value: Any, setting: dataclasses.Field) -> Any:
+def _checked(key: str, value: Any, kind: Any, bounds: Mapping[str, Any]) -> Any:
     text = str(value)
-    if get_origin(setting.type) is Literal:
-        if text not in get_args(setting.type):
-            raise unknown_name(key, text, get_args(setting.type))
+    if get_origin(kind) is Literal:
+        if text not in get_args(kind):
+            raise unknown_name(key, text, get_args(kind))
         return text
-    if setting.type is str:
+    if kind is str:
         return text
-    if setting.type is bool:
+    if kind is bool:
         if text.lower() not in ("true", "false", "1", "0"):
             raise UserError(f"config.{key} must be true or false, not '{text}'.")
         return text.lower() in ("true", "1")
-    low, high = setting.metadata["low"], setting.metadata["high"]
+    if kind == float | None and text.lower() == "none":
+        return None
+    low, high = bounds.get("low", -math.inf), bounds.get("high", math.inf)
     try:
-        number = int(text) if setting.type is int else float(text)
+        number = int(text) if kind is int else float(text)
     except ValueError:
         number = math.nan
-    if not low <= number <= high or number == math.inf:
-        kind = "a whole number" if setting.type is int else "a number"
-        bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-        raise UserError(f"config.{key} must be {kind} {bounds}, not '{text}'.")
+    if not low <= number <= high or abs(number) == math.inf:
+        wanted = "a whole number" if kind is int else "a number"
+        if bounds:
+            wanted += f" of {low} or more" if high == math.inf else f" from {low} to {high}"
+        raise UserError(f"config.{key} must be {wanted}, not '{text}'.")
     return number
 
 
 def config_names() -> list[str]:
-    return sorted(each.name for each in pkgutil.iter_modules(_configs_package().__path__))
+    package = import_module("dream_jax.configs")
+    return sorted(each.name for each in pkgutil.iter_modules(package.__path__))
 
 
-def _configs_package() -> Any:
-    return import_module("dream_jax.configs")
-
-
-def load_config(name_or_file: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """A built-in config, or that of a Python file's `get_config()`, with dotted overrides."""
+def load_config(
+    name_or_file: str,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: plugin_files.Files = (),
+) -> Config:
+    """A built-in config or a Python file's `get_config()`, then plug-ins, then dotted overrides."""
     if name_or_file in config_names():
         config = import_module(f"dream_jax.configs.{name_or_file}").get_config()
     elif Path(name_or_file).is_file():
@@ -204,19 +253,26 @@ def load_config(name_or_file: str, overrides: Mapping[str, Any] | None = None) -
         raise UserError(f"There is no config file {name_or_file}.")
     else:
         raise unknown_name("config", name_or_file, config_names())
-    if flatten(config).keys() - (overrides or {}).keys() <= _LATER_KEYS:
+    overrides = overrides or {}
+    if flatten(Config()).keys() - overrides.keys() <= set(tagged(Is.LATER)):
         # This is a run's flags.txt. Keys newer than the run take their defaults, as they did then.
         config = Config()
-    return unflatten({**flatten(config), "name": Path(name_or_file).stem, **(overrides or {})})
+    return unflatten(with_plugins(config, plugins) | {"name": Path(name_or_file).stem, **overrides})
+
+
+def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:
+    """The config's dotted keys, once these plug-ins have been loaded and have set theirs."""
+    new = plugin_files.load(files)
+    names = dict.fromkeys(filter(None, f"{config.plugins},{new}".split(",")))
+    return flatten(config) | plugin_files.added(new, "keys") | {"plugins": ",".join(names)}
 
 
 def _run_config_file(path: str) -> Config:
+    get_config = plugin_files.run_file(path).get("get_config", dict)
     try:
-        config = runpy.run_path(path)["get_config"]()
+        config = get_config()
     except Exception as error:
-        raise UserError(
-            f"{path} failed with {error!r}. A config file defines get_config()."
-        ) from error
+        raise UserError(plugin_files.users_line(error) or f"{path} failed: {error}") from error
     if not isinstance(config, Config):
-        raise UserError(f"get_config() in {path} must return a dream_jax.Config.")
+        raise UserError(f"{path} must define get_config(), which returns a dream_jax.Config.")
     return config

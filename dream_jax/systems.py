@@ -1,26 +1,95 @@
-"""Any system, from word matching to a fine-tuned decoder, behind one small interface."""
+"""The table of systems, from word matching to a fine-tuned decoder, and how any is loaded.
+
+A record's functions import their libraries when called, since Flax and LightGBM take seconds.
+"""
 
 import functools
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from dream_jax import files, runs
-from dream_jax.config import Config, config_names, flatten, load_config, unflatten
+from dream_jax import plugins as plugin_files
+from dream_jax.config import (
+    Config,
+    Is,
+    config_names,
+    flatten,
+    load_config,
+    tagged,
+    unflatten,
+    with_plugins,
+)
 from dream_jax.console import warn
 from dream_jax.data.records import Record, to_questions
 from dream_jax.data.types import Answer, Question, without_dialogues
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.knowledge import resources
+from dream_jax.knowledge.resources import Knowledge
 from dream_jax.lexical.systems import dswpp_answers, random_answers, rule_answers
+from dream_jax.nn.learner import Learner, Neural
+from dream_jax.storage import files, runs
 
-NEURAL = ("decoder", "sar", "gar", "comatch")
-LEARNED = (*NEURAL, "gbdtpp")  # Their scores are logits.
+Score = Callable[[Sequence[Question]], list[Answer]]
+Fitted = dict[str, Any]  # What training found, as JSON.
 
-# A checkpoint opens on whatever hardware is at hand, not on the one that trained it.
-_HARDWARE_KEYS = ("mesh.", "model.attention", "model.dtype", "model.scan_layers")
-# These leave the weights as they are, so they may differ from a checkpoint's.
-_READING_KEYS = ("name", "hide_dialogue", "model.max_tokens", "model.truncation", "train.row")
+
+class Classical(NamedTuple):
+    """A system that is not neural. With `fit` it has to be trained, and its scores are logits."""
+
+    scorer: Callable[[Config, Knowledge, Fitted], Score]
+    fit: Callable[[Config, Knowledge, Sequence[Question]], Fitted] | None = None
+    knowledge: Sequence[str] = ()  # Its feature groups that need a resource.
+
+
+def _late(name: str) -> Callable[..., Any]:
+    return lambda *arguments: pkgutil.resolve_name(f"dream_jax.{name}")(*arguments)
+
+
+def _rules(score: str) -> Classical:
+    return Classical(lambda *_: functools.partial(rule_answers, score))
+
+
+def _dswpp(config: Config, knowledge: Knowledge, fitted: Fitted) -> Score:
+    vectors = _late("knowledge.vectors:Vectors")(knowledge["vectors"]) if knowledge else None
+    return functools.partial(dswpp_answers, focused=config.features.speakers, vectors=vectors)
+
+
+def _neural(learner: str, needs_training: bool = True) -> Neural:
+    return Neural(_late(f"{learner}.new"), _late(f"{learner}.saved"), needs_training)
+
+
+SYSTEMS: dict[str, Classical | Neural] = {
+    "random": Classical(lambda c, *_: functools.partial(random_answers, seed=c.train.seed)),
+    "wm": _rules("wm"),
+    "sw": _rules("sw"),
+    "dsw": _rules("dsw"),
+    "dswpp": Classical(_dswpp, knowledge=["vectors"]),
+    "gbdtpp": Classical(
+        _late("boosting.model:Boosted"),
+        _late("boosting.model:fit"),
+        ["vectors", "relations", "pmi"],
+    ),
+    **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.learner:ReaderLearner")),
+    "decoder": _neural("decoder.learner:DecoderLearner", needs_training=False),
+}
+
+
+def kind_of(config: Config) -> Classical | Neural:
+    table = SYSTEMS | config.added("systems")
+    if config.system not in table:
+        raise unknown_name("system", config.system, table)
+    return table[config.system]
+
+
+def is_learned(kind: Classical | Neural) -> bool:
+    return isinstance(kind, Neural) or kind.fit is not None
+
+
+def new_learner(config: Config, questions: Sequence[Question] = ()) -> Learner:
+    if not isinstance(kind := kind_of(config), Neural):
+        raise UserError(f"This needs a neural system, and {config.system} is not one.")
+    return kind.new(config, questions)
 
 
 @dataclass(frozen=True)
@@ -28,7 +97,7 @@ class System:
     """Get one from `load`."""
 
     config: Config
-    _score: Callable[[Sequence[Question]], list[Answer]] = field(repr=False)
+    _score: Score = field(repr=False)
     provenance: dict[str, Any]  # The checkpoint and the outside resources behind the scores.
 
     def answer(self, questions: Sequence[Question]) -> list[Answer]:
@@ -42,21 +111,27 @@ class System:
         return self.answer(to_questions([Record("ask", "1", dialogue, question, options, None)]))[0]
 
 
-def load(source: files.PathLike | Config, overrides: Mapping[str, Any] | None = None) -> System:
+def load(
+    source: files.PathLike | Config,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: plugin_files.Files = (),
+) -> System:
     """Loads a config's name or file, a run folder (its best step) or RUN/checkpoints/STEP."""
     if isinstance(source, Config):
-        return from_config(unflatten({**flatten(source), **(overrides or {})}))
+        return from_config(unflatten({**with_plugins(source, plugins), **(overrides or {})}))
     if source in config_names() or str(source).endswith(".py"):
-        return from_config(load_config(str(source), overrides))
+        return from_config(load_config(str(source), overrides, plugins))
     if not files.as_path(source).exists():
         raise unknown_name("config or run folder", str(source), config_names())
+    plugin_files.load(plugins)
     return from_checkpoint(runs.find_checkpoint(source), overrides or {})
 
 
 def from_config(config: Config) -> System:
-    if config.system in LEARNED and config.system != "decoder":
+    kind = kind_of(config)
+    if kind.needs_training if isinstance(kind, Neural) else kind.fit:
         raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
-    if config.system == "decoder" and config.model.score == "head":
+    if isinstance(kind, Neural) and config.model.score == "head":
         warn("This decoder is not trained, so its answers are chance. Give a checkpoint instead.")
     return _build(config, None)
 
@@ -67,11 +142,10 @@ def from_checkpoint(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -
 
 def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -> Config:
     saved = flatten(checkpoint.config)
-    portable = {key: value for key, value in saved.items() if not key.startswith(_HARDWARE_KEYS)}
-    config = unflatten({**portable, **overrides})
-    allowed = _HARDWARE_KEYS + _READING_KEYS
+    hardware, allowed = tagged(Is.HARDWARE), tagged(Is.HARDWARE | Is.READING)
+    config = unflatten({**{k: v for k, v in saved.items() if k not in hardware}, **overrides})
     for key, value in flatten(config).items():
-        if value != saved[key] and not key.startswith(allowed):
+        if value != saved[key] and key not in allowed:
             raise UserError(
                 f"config.{key} is fixed by the checkpoint. These can change: {', '.join(allowed)}."
             )
@@ -80,38 +154,24 @@ def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any])
 
 def _build(config: Config, checkpoint: runs.Checkpoint | None) -> System:
     origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step} if checkpoint else {}
-    if config.system in NEURAL:
-        from dream_jax.training.inference import NeuralScorer  # Imports Flax and Orbax.
-
-        neural = NeuralScorer(config, checkpoint)
-        return System(config, neural, origin | {"resources": neural.resources})
+    if isinstance(kind := kind_of(config), Neural):
+        neural = _late("training.inference:NeuralScorer")(kind, config, checkpoint)
+        return System(config, neural, origin | {"logits": True, "resources": neural.resources})
     if checkpoint:
-        return classical(config, resources.from_checkpoint(checkpoint), checkpoint.model(), origin)
-    return classical(config, resources.from_sources(config), {}, origin)
+        knowledge = resources.from_checkpoint(checkpoint)
+        return classical(kind, config, knowledge, checkpoint.model(), origin)
+    return classical(kind, config, resources.from_sources(config, kind.knowledge), {}, origin)
 
 
 def classical(
-    config: Config, knowledge: resources.Knowledge, fitted: dict[str, Any], origin: dict[str, Any]
+    kind: Classical, config: Config, knowledge: Knowledge, fitted: Fitted, origin: dict[str, Any]
 ) -> System:
-    """A system that is not neural. `fitted` is what training found, which only GBDT++ needs."""
-    provenance = origin | resources.provenance(config, knowledge)
+    provenance: dict[str, Any] = origin | {"logits": is_learned(kind)}
+    provenance |= resources.provenance(config, kind.knowledge, knowledge)
     if provenance["left_out"]:
         warn(
             f"Left out for want of a config.knowledge source: {', '.join(provenance['left_out'])}."
         )
-    score: Callable[[Sequence[Question]], list[Answer]]
-    if config.system == "gbdtpp":
-        from dream_jax.boosting.model import Boosted
-
-        score = Boosted(config, knowledge, fitted)
+    if "importance" in fitted:
         provenance["importance"] = fitted["importance"]
-    elif config.system == "dswpp":
-        from dream_jax.knowledge.vectors import Vectors
-
-        vectors = Vectors(knowledge["vectors"]) if knowledge else None
-        score = functools.partial(dswpp_answers, focused=config.features.speakers, vectors=vectors)
-    elif config.system == "random":
-        score = functools.partial(random_answers, seed=config.train.seed)
-    else:
-        score = functools.partial(rule_answers, config.system)
-    return System(config, score, provenance)
+    return System(config, kind.scorer(config, knowledge, fitted), provenance)

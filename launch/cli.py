@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from dream_jax.config import Config, flatten
+from dream_jax import plugins
+from dream_jax.config import Config, flatten, load_config, unflatten
 from dream_jax.errors import UserError, unknown_name
 
 FLAGS = flags.FLAGS
@@ -29,47 +30,37 @@ def define_config_flags() -> None:
 
 
 def define_config_key_flags() -> None:
-    for key, default in flatten(Config()).items():
-        define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
-        define(f"config.{key}", None, "See docs/configs.md.")
+    define_plugin_flag()
+    _define_keys(Config())
 
 
-def define_data_flags(split: bool = True) -> None:
-    flags.DEFINE_string(
-        "data", None, "sample, dream, a folder with train, dev and test files, or one file."
-    )
-    if split:
-        flags.DEFINE_string("split", "dev", "train, dev or test. One file has no splits.")
+def define_plugin_flag() -> None:
+    flags.DEFINE_multi_string("plugin", [], "A Python file of your own additions. May be repeated.")
 
 
-def define_cluster_flags() -> None:
-    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to start several by hand.")
-    flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.")
-    flags.DEFINE_integer("process_id", None, "With --coordinator: this one's number, from 0.")
-    flags.DEFINE_enum("cluster", None, ["tpu", "slurm"], "Detect the processes instead.")
+def _define_keys(config: Config) -> None:
+    for key, default in flatten(config).items():
+        if f"config.{key}" not in FLAGS:
+            define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
+            define(f"config.{key}", None, "See docs/configs.md.")
 
 
 def config_overrides() -> dict[str, Any]:
-    values = {key: FLAGS[f"config.{key}"].value for key in flatten(Config())}
-    return {key: value for key, value in values.items() if value is not None}
+    given = (name for name in FLAGS if name.startswith("config.") and FLAGS[name].value is not None)
+    return {name.removeprefix("config."): FLAGS[name].value for name in given}
+
+
+def config() -> Config:
+    """What --config, --plugin and the dotted flags say together."""
+    config = load_config(FLAGS.config, config_overrides(), FLAGS.plugin)
+    if config.model.shots and not config.model.shots_from and "data" in FLAGS:
+        config.model.shots_from = FLAGS.data
+    return config
 
 
 def require(*names: str) -> None:
     if missing := [f"--{name}" for name in names if not FLAGS[name].value]:
         raise UserError(f"This command needs {' and '.join(missing)}. See --help.")
-
-
-def start_jax() -> None:
-    """Call before anything touches a device."""
-    from dream_jax import runtime
-
-    runtime.use_compilation_cache()
-    if not runtime.has_accelerator_plugin():
-        runtime.keep_freed_memory()
-    if "cluster" in FLAGS:
-        runtime.join_cluster(
-            FLAGS.cluster, FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id
-        )
 
 
 def _help(with_config_keys: bool) -> str:
@@ -93,11 +84,23 @@ def _own_flags() -> list[str]:
     ]
 
 
+def _load_plugins() -> None:
+    """Before the other flags are read, since some of those may be a plug-in's keys."""
+    FLAGS(sys.argv, known_only=True)
+    loaded = plugins.load(FLAGS.plugin)
+    if "config.plugins" in FLAGS:
+        plugins.named(FLAGS["config.plugins"].value or "")  # A run's flags.txt names its own.
+        _define_keys(unflatten({"plugins": loaded}))
+    FLAGS.unparse_flags()
+
+
 def _parse_flags() -> None:
     if asked := {"-h", "--help", "--helpfull"}.intersection(sys.argv):
         print(_help("--helpfull" in asked))
         sys.exit(0)
     try:
+        if "plugin" in FLAGS:
+            _load_plugins()
         _, *stray = FLAGS(sys.argv)
     except flags.UnrecognizedFlagError as error:
         known = [f"--{name}" for name in _own_flags()]
@@ -129,5 +132,6 @@ def run(main: Callable[[], None]) -> None:
         _fail(f"Error: {error}", 1)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
-    except Exception:
-        _fail(traceback.format_exc(), 1)
+    except Exception as error:
+        theirs = plugins.users_line(error)
+        _fail(f"Error: {theirs}" if theirs else traceback.format_exc(), 1)

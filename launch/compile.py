@@ -8,7 +8,6 @@ Example:
 
 from absl import flags
 
-from dream_jax.config import load_config
 from dream_jax.errors import UserError
 from dream_jax.launch import cli
 
@@ -19,8 +18,8 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("config", "topology")
-    config = load_config(FLAGS.config, cli.config_overrides())
-    from dream_jax.training import topology
+    config = cli.config()
+    from dream_jax.workflows import compile as topology
 
     topology.isolate_libtpu()
     footprint = topology.compile_for(config, FLAGS.topology)

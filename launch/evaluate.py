@@ -6,6 +6,7 @@ Example:
 
 from absl import flags
 
+from dream_jax.config import unflatten
 from dream_jax.errors import UserError
 from dream_jax.launch import cli, scoring
 
@@ -22,11 +23,12 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     split = scoring.start()
-    from dream_jax import runs, systems
+    from dream_jax import systems
     from dream_jax.data.sources import require_answers
     from dream_jax.evaluation.predictions import summary_table
-    from dream_jax.evaluation.scoring import score, score_steps
+    from dream_jax.storage import runs
     from dream_jax.training.distributed import is_leader, say
+    from dream_jax.workflows.score import score, score_steps
 
     require_answers(split.questions, FLAGS.data, "Add it, or use the predict command.")
     if FLAGS.steps == "best":
@@ -45,7 +47,7 @@ def main() -> None:
             result.write(FLAGS.output + step)
         if FLAGS.steps == "follow":
             say("Step {step}: {accuracy:.1%}".format(**result.metrics))
-    if table[0].metrics["config"]["system"] in systems.NEURAL:
+    if isinstance(systems.kind_of(unflatten(table[0].metrics["config"])), systems.Neural):
         table.append(score(systems.load("dsw"), split))
     say(summary_table(table))
     if FLAGS.data == "sample":

@@ -6,18 +6,19 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli
+from dream_jax.launch import cli, devices
 
 flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
 flags.DEFINE_string("output", None, "A new or empty folder.")
+cli.define_plugin_flag()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("checkpoint", "output")
-    cli.start_jax()
-    from dream_jax.export import export
-    from dream_jax.runs import find_checkpoint
+    devices.start_jax()
+    from dream_jax.storage.runs import find_checkpoint
+    from dream_jax.workflows.export import export
 
     checkpoint = find_checkpoint(FLAGS.checkpoint)
     export(checkpoint, FLAGS.output)

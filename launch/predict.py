@@ -15,8 +15,8 @@ FLAGS = flags.FLAGS
 def main() -> None:
     split = scoring.start()
     from dream_jax.evaluation.predictions import summary_table
-    from dream_jax.evaluation.scoring import score
     from dream_jax.training.distributed import is_leader, say
+    from dream_jax.workflows.score import score
 
     result = score(scoring.load_system(), split)
     if FLAGS.output and is_leader():

@@ -8,17 +8,17 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli
+from dream_jax.launch import cli, data_flags, devices
 
 flags.DEFINE_list("predictions", None, "Folders that evaluate or ensemble wrote, with commas.")
-cli.define_data_flags()
+data_flags.define()
 flags.DEFINE_string("output", None, "The page: FILE.html.")
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("predictions", "data", "output")
-    cli.start_jax()
+    devices.start_jax()
     from dream_jax.report.page import write_report
 
     write_report(FLAGS.predictions, FLAGS.data, FLAGS.split, FLAGS.output)

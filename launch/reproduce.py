@@ -8,10 +8,10 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli
+from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_key_flags()
-cli.define_data_flags(split=False)
+data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "A folder for the runs, their predictions and tables.md.")
 flags.DEFINE_list("systems", None, "Config names. The default is those that take minutes on a CPU.")
 flags.DEFINE_boolean("neural", False, "Also run the neural systems and both ensembles.")
@@ -22,8 +22,8 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("data", "workdir")
-    cli.start_jax()
-    from dream_jax.evaluation.reproduce import NEURAL, QUICK, Reproduction
+    devices.start_jax()
+    from dream_jax.workflows.reproduce import NEURAL, QUICK, Reproduction
 
     names = dict.fromkeys([*(FLAGS.systems or QUICK), *NEURAL * FLAGS.neural])
     reproduction = Reproduction(FLAGS.data, FLAGS.workdir, FLAGS.seeds, cli.config_overrides())

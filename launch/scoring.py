@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from dream_jax.config import load_config
 from dream_jax.errors import UserError
-from dream_jax.launch import cli
+from dream_jax.launch import cli, data_flags, devices
 
 if TYPE_CHECKING:
-    from dream_jax.evaluation.scoring import Split
     from dream_jax.systems import System
+    from dream_jax.workflows.score import Split
 
 FLAGS = flags.FLAGS
 
@@ -18,9 +17,9 @@ FLAGS = flags.FLAGS
 def define_flags() -> None:
     cli.define_config_flags()
     flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
-    cli.define_data_flags()
+    data_flags.define()
     flags.DEFINE_string("output", None, "A folder for predictions.jsonl and metrics.json.")
-    cli.define_cluster_flags()
+    devices.define_cluster_flags()
 
 
 def start() -> "Split":
@@ -28,10 +27,10 @@ def start() -> "Split":
     if bool(FLAGS.config) == bool(FLAGS.checkpoint):
         raise UserError("Give either --config or --checkpoint. See --help.")
     cli.require("data")
-    cli.start_jax()
-    from dream_jax import files
-    from dream_jax.evaluation.scoring import Split
+    devices.start_jax()
+    from dream_jax.storage import files
     from dream_jax.training import distributed
+    from dream_jax.workflows.score import Split
 
     split = distributed.together(lambda: Split.load(FLAGS.data, FLAGS.split))
     distributed.check_same_everywhere("the data", [str(each) for each in split.questions])
@@ -43,9 +42,10 @@ def start() -> "Split":
 
 
 def load_system() -> "System":
-    from dream_jax import runs, systems
+    from dream_jax import systems
+    from dream_jax.storage import runs
 
     if FLAGS.checkpoint:
         checkpoint = runs.find_checkpoint(FLAGS.checkpoint)
         return systems.from_checkpoint(checkpoint, cli.config_overrides())
-    return systems.from_config(load_config(FLAGS.config, cli.config_overrides()))
+    return systems.from_config(cli.config())

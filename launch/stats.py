@@ -9,17 +9,17 @@ Example:
 from absl import flags
 
 from dream_jax.errors import UserError
-from dream_jax.launch import cli
+from dream_jax.launch import cli, data_flags
 
-cli.define_data_flags(split=False)
+data_flags.define(split=False)
 flags.DEFINE_string("output", None, "A file for the same figures as JSON.")
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("data")
-    from dream_jax import files
-    from dream_jax.evaluation.data_statistics import describe, render
+    from dream_jax.storage import files
+    from dream_jax.workflows.stats import describe, render
 
     if FLAGS.output and files.as_path(FLAGS.output) == files.as_path(FLAGS.data):
         raise UserError("--output would overwrite --data. Name another file.")

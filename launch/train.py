@@ -8,22 +8,21 @@ import shlex
 
 from absl import flags
 
-from dream_jax.config import load_config
-from dream_jax.launch import cli
+from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_flags()
-cli.define_data_flags(split=False)
+data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "The run folder: local, or gs://...")
-cli.define_cluster_flags()
+devices.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("config", "data", "workdir")
-    config = load_config(FLAGS.config, cli.config_overrides())
-    cli.start_jax()
-    from dream_jax.experiment import train
+    config = cli.config()
+    devices.start_jax()
     from dream_jax.training.distributed import say
+    from dream_jax.workflows.train import train
 
     if train(config, FLAGS.data, FLAGS.workdir):
         flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}"])

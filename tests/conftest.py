@@ -18,7 +18,7 @@ import hypothesis  # noqa: E402
 import numpy as np  # noqa: E402
 
 import dream_jax  # noqa: E402
-from dream_jax import runtime  # noqa: E402
+from dream_jax.training import runtime  # noqa: E402
 from tests import helpers  # noqa: E402
 
 runtime.use_compilation_cache()

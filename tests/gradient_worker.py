@@ -6,9 +6,8 @@ import sys
 import numpy as np
 
 import dream_jax
-from dream_jax import runtime
-from dream_jax.data.batches import BatchPlan
-from dream_jax.training import distributed
+from dream_jax.nn.batches import BatchPlan
+from dream_jax.training import distributed, runtime
 from tests import helpers
 
 

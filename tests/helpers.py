@@ -56,8 +56,8 @@ def write_dream(path, some):
 
 
 def make_engine(config, some=()):
+    from dream_jax.systems import new_learner
     from dream_jax.training.engine import Engine
-    from dream_jax.training.learner import new_learner
 
     return Engine(new_learner(config, some))
 

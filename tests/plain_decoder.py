@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 
 
 class Sequence(NamedTuple):
@@ -52,7 +52,7 @@ def loss_and_scores(learner, params, questions):
     speakers = np.array([each.speakers + [0] * (length - len(each.tokens)) for each in flat])
     batch = {
         "token": tokens,
-        "speaker": speakers,
+        "speakers": speakers,
         "position": np.broadcast_to(np.arange(length), tokens.shape),
         "end": np.full(tokens.shape, length),  # Plain causal attention.
     }

@@ -17,17 +17,17 @@ from tests import helpers
 
 # A module may import from the lines above its own, and from nothing beside or below it.
 LAYERS = [
-    "version errors console text_tables dropout parameters",
-    "files config",
-    "downloads hub locking runs runtime configs",
+    "version errors console",
+    "plugins",
+    "config",
+    "storage configs",
     "data",
-    "lexical",
+    "evaluation nn",
+    "training lexical",
     "knowledge",
     "boosting decoder readers",
-    "training",
     "systems",
-    "experiment export",
-    "evaluation",
+    "workflows",
     "report",
     "launch",
 ]
@@ -66,7 +66,7 @@ def test_importing_the_library_starts_no_device_and_the_documented_lines_run(tin
         r"```python\n(.*?)```", (helpers.ROOT / "docs/python.md").read_text(), re.DOTALL
     )[1]
     check = (
-        "import dream_jax.training.loop, dream_jax.evaluation.reproduce, jax._src.xla_bridge as x\n"
+        "import dream_jax.training.loop, dream_jax.workflows.reproduce, jax._src.xla_bridge as x\n"
         "assert not x.backends_are_initialized()\n"
     )
     output = subprocess.check_output([sys.executable, "-c", check + lines], cwd=tmp_path, text=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from dream_jax import files
 from dream_jax.errors import UserError
+from dream_jax.storage import files
 
 ANNOTATED_SPLITS = ("dev", "test")
 TYPE_LETTERS = "mslac"  # Matching, summary, logic, arithmetic and commonsense.

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
-from dream_jax import files
 from dream_jax.console import warn
 from dream_jax.data.annotations import ANNOTATED_SPLITS, Annotations, file_names, read_annotations
 from dream_jax.data.json_files import read_json
 from dream_jax.data.records import Record, to_questions
-from dream_jax.downloads import download
+from dream_jax.storage import files
+from dream_jax.storage.downloads import download
 
 HOMEPAGE = "https://github.com/nlpdata/dream"
 TERMS = f"DREAM (Sun et al. 2019, {HOMEPAGE}) may be used for non-commercial research only."

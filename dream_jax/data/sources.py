@@ -7,11 +7,11 @@ from pathlib import Path
 
 from etils import epath
 
-from dream_jax import files
 from dream_jax.data import annotations, json_files, tables
 from dream_jax.data.records import MAX_FILE_BYTES, Record, to_questions
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError, unknown_name
+from dream_jax.storage import files
 
 SPLITS = ("train", "dev", "test")
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from dream_jax.errors import UserError
 
 GPT_FAMILIES = ("gpt2", "openai-gpt")
 LLAMA_FAMILIES = ("llama", "qwen2", "qwen3")
+
+
+class Reach(NamedTuple):
+    """How one layer's attention sees positions."""
+
+    rope_frequencies: tuple[float, ...] = ()  # Empty is no rotation.
+    window: int = 0  # A token sees this many of its path's last tokens, with itself. 0 is all.
 
 
 @dataclass(frozen=True)
@@ -28,16 +35,23 @@ class Architecture:
     qkv_bias: bool
     output_bias: bool
     mlp_bias: bool
-    rope_frequencies: tuple[float, ...] = ()
+    reaches: tuple[Reach, ...]  # One for each layer.
+    learned_positions: bool = False
+    norm: Literal["layer", "rms"] = "rms"
+    norm_offset: float = 0.0  # Added to each norm's stored gain.
+    # Around attention and the MLP, f: x + f(norm(x)), x + norm(f(x)), x + norm(f(norm(x))), or
+    # norm(x + f(x)), which alone has no final norm.
+    norm_placement: Literal["before", "after", "both", "after_sum"] = "before"
+    query_key_norm: Literal["none", "each_head", "all_heads"] = "none"
+    activation: Literal["silu", "gelu_tanh"] = "silu"
+    gated_mlp: bool = True
+    embedding_scale: float = 1.0
+    attention_scale: float | None = None  # None is head_size ** -0.5.
 
     @property
     def is_gpt(self) -> bool:
         """Learned positions, LayerNorm and GELU, against rotary ones, RMSNorm and SwiGLU."""
         return self.family in GPT_FAMILIES
-
-    @property
-    def post_norm(self) -> bool:
-        return self.family == "openai-gpt"
 
 
 def read_architecture(config: dict[str, Any], name: str) -> Architecture:
@@ -84,6 +98,12 @@ def _gpt(config: dict[str, Any]) -> Architecture:
         qkv_bias=True,
         output_bias=True,
         mlp_bias=True,
+        reaches=(Reach(),) * config["n_layer"],
+        learned_positions=True,
+        norm="layer",
+        norm_placement="after_sum" if config["model_type"] == "openai-gpt" else "before",
+        activation="gelu_tanh",
+        gated_mlp=False,
     )
 
 
@@ -109,7 +129,8 @@ def _llama(config: dict[str, Any]) -> Architecture:
         qkv_bias=attention_bias or family == "qwen2",  # Qwen2's config has no key for it.
         output_bias=attention_bias and family != "qwen2",
         mlp_bias=config.get("mlp_bias", False),
-        rope_frequencies=_rope_frequencies(config, head_size),
+        reaches=(Reach(_rope_frequencies(config, head_size)),) * config["num_hidden_layers"],
+        query_key_norm="each_head" if family == "qwen3" else "none",
     )
 
 

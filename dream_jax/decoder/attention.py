@@ -5,15 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from dream_jax.decoder.products import product
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 
 _QUERY_BLOCKS = 4
 
 
-def tree_mask(end_BS: jax.Array, query_T: jax.Array) -> jax.Array:
+def tree_mask(batch: dict, window: int, query_T: jax.Array, keys: int) -> jax.Array:
     """The [B, T, S] mask for the queries at the given indices."""
-    key_S = jnp.arange(end_BS.shape[1])
-    return (key_S <= query_T[:, None]) & (query_T[:, None] < end_BS[:, None, :])
+    mask = (jnp.arange(keys) <= query_T[:, None]) & (
+        query_T[:, None] < batch["end"][:, None, :keys]
+    )
+    if window:
+        mask &= batch["position"][:, query_T, None] - batch["position"][:, None, :keys] < window
+    return mask
 
 
 def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
@@ -25,9 +29,9 @@ def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, 
 
 
 def cudnn_attention(
-    q_BTHK: jax.Array, k_BSGK: jax.Array, v_BSGK: jax.Array, end_BS: jax.Array
+    q_BTHK: jax.Array, k_BSGK: jax.Array, v_BSGK: jax.Array, batch: dict, window: int
 ) -> jax.Array:
-    mask_BTS = tree_mask(end_BS, jnp.arange(q_BTHK.shape[1]))
+    mask_BTS = tree_mask(batch, window, jnp.arange(q_BTHK.shape[1]), q_BTHK.shape[1])
     return jax.nn.dot_product_attention(
         q_BTHK, k_BSGK, v_BSGK, mask=mask_BTS[:, None], implementation="cudnn"
     )
@@ -37,7 +41,8 @@ def xla_attention(
     q_BTHK: jax.Array,
     k_BSGK: jax.Array,
     v_BSGK: jax.Array,
-    end_BS: jax.Array,
+    batch: dict,
+    window: int,
     dropout: Dropout,
     rate: float,
 ) -> jax.Array:
@@ -52,7 +57,7 @@ def xla_attention(
         stop = min(start + step, T)
         # The R query heads of a key-value head are extra queries of one product.
         q_BGNK = q_BGTRK[:, :, start:stop].reshape(B, G, -1, K)
-        mask_BNS = tree_mask(end_BS[:, :stop], jnp.arange(start, stop).repeat(H // G))
+        mask_BNS = tree_mask(batch, window, jnp.arange(start, stop).repeat(H // G), stop)
         logits_BGNS = product("BGNK,BGSK->BGNS", q_BGNK, k_BGSK[:, :, :stop], jnp.float32)
         logits_BGNS += jnp.where(mask_BNS[:, None], 0, -1e30)
         exp_BGNS = jnp.exp(logits_BGNS - jax.lax.stop_gradient(logits_BGNS).max(-1, keepdims=True))

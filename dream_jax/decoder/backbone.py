@@ -6,11 +6,11 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from dream_jax import files, hub
-from dream_jax.config import ModelConfig
+from dream_jax.config import Config
 from dream_jax.data.sources import load_questions
 from dream_jax.decoder.architecture import Architecture, read_architecture
 from dream_jax.errors import UserError
+from dream_jax.storage import files, hub
 
 _TINY_VOCABULARY = 1024
 # Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
@@ -67,7 +67,7 @@ class Backbone:
         }
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Backbone":
+    def from_json(cls, record: dict[str, Any], config: Config) -> "Backbone":
         rest = {key: value for key, value in record.items() if key != "tokenizer"}
         return cls(tokenizer=Tokenizer.from_str(record["tokenizer"]), **rest)
 
@@ -76,7 +76,8 @@ def weights_hash(model: hub.ModelFiles) -> str:
     return ",".join(files.sha256(path) for path in model.weight_files())
 
 
-def load_backbone(config: ModelConfig) -> Backbone:
+def load_backbone(whole: Config) -> Backbone:
+    config = whole.model
     if config.backbone in BUILT_IN:
         return Backbone(config.backbone, "", BUILT_IN[config.backbone], tiny_tokenizer())
     model = hub.find_model(config.backbone, config.revision, weights=False)
@@ -92,8 +93,9 @@ def load_backbone(config: ModelConfig) -> Backbone:
     return Backbone(model.name, model.revision, model.config(), tokenizer, pin)
 
 
-def load_shape(config: ModelConfig) -> Backbone:
+def load_shape(whole: Config) -> Backbone:
     """A backbone that can be compiled but not run. It needs nothing but config.json."""
+    config = whole.model
     name = config.backbone
     shape = BUILT_IN.get(name) or hub.find_model(name, config.revision, weights=False).config()
     return Backbone(name, "", shape, Tokenizer(models.BPE()))

@@ -40,8 +40,8 @@ class Norm(nnx.Module):
 
     def __init__(self, size: int, arch: Architecture):
         self.scale = parameter(size)
-        self.bias = parameter(size) if arch.is_gpt else None
-        self.epsilon = arch.norm_epsilon
+        self.bias = parameter(size) if arch.norm == "layer" else None
+        self.epsilon, self.offset = arch.norm_epsilon, arch.norm_offset
 
     def standardise(self, x: jax.Array) -> jax.Array:
         y = x.astype(jnp.float32)
@@ -50,5 +50,5 @@ class Norm(nnx.Module):
         return y * jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self.epsilon)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = self.standardise(x) * self.scale[...]
+        y = self.standardise(x) * (self.offset + self.scale[...].astype(jnp.float32))
         return (y if self.bias is None else y + self.bias[...]).astype(x.dtype)

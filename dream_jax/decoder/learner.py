@@ -7,19 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax import hub
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.decoder import losses, weights
-from dream_jax.decoder.backbone import BUILT_IN, Backbone, weights_hash
+from dream_jax.decoder.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
+from dream_jax.decoder.fields import token_fields
 from dream_jax.decoder.model import Batch, Constrain, Decoder
 from dream_jax.decoder.packing import PackedTrees
 from dream_jax.decoder.prompts import Prompter
-from dream_jax.dropout import Dropout
 from dream_jax.errors import UserError
-from dream_jax.parameters import Blueprint, Params
-
-_ALWAYS_TRAINED = ("speakers", "head", "likelihood")
+from dream_jax.nn.dropout import Dropout
+from dream_jax.nn.parameters import Blueprint, Params
+from dream_jax.storage import hub
 
 
 class DecoderLearner:
@@ -37,16 +36,29 @@ class DecoderLearner:
             raise UserError("cuDNN attention needs a GPU, bfloat16 and config.model.dropout=0.")
         # The rare very long row would otherwise set the whole run's peak memory.
         remat_past = 0 if model.remat else 2 * config.train.row_length
-        self.blueprint = Blueprint(lambda: Decoder(arch, model, self.dtype, remat_past))
+        self.prompter = Prompter(backbone, config)
+        self.fields = {name: each.size for name, each in token_fields(config).items()}
+        self.blueprint = Blueprint(
+            lambda: Decoder(
+                arch, model, self.fields, self.prompter.added_tokens, self.dtype, remat_past
+            )
+        )
         self.shapes = self.blueprint.shapes
         self.frozen = frozenset(filter(self._is_frozen, self.shapes))
         self.tensor_parallel_limit = arch.kv_heads
-        self.prompter = Prompter(backbone, model)
-        self.resources = {"backbone": backbone.name, "revision": backbone.revision}
+        self.resources = self.prompter.resources
+
+    @classmethod
+    def new(cls, config: Config, questions: Sequence[Question]) -> "DecoderLearner":
+        return cls(config, load_backbone(config), jax.default_backend())
+
+    @classmethod
+    def saved(cls, config: Config, record: dict[str, Any]) -> "DecoderLearner":
+        return cls(config, Backbone.from_json(record, config), jax.default_backend())
 
     def _is_frozen(self, name: str) -> bool:
         model = self.config.model
-        if name in _ALWAYS_TRAINED or ".lora_" in name:
+        if name in ("head", "likelihood", *self.fields) or ".lora_" in name:
             return False
         if model.lora_rank:
             return True
@@ -55,7 +67,7 @@ class DecoderLearner:
         return model.frozen_layers > 0 and not name.startswith("final_norm")
 
     def to_json(self) -> dict[str, Any]:
-        return self.backbone.to_json()
+        return self.prompter.backbone.to_json()
 
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """`frozen_only` is for completing a checkpoint, whose backbone must not have changed."""
@@ -76,15 +88,14 @@ class DecoderLearner:
                     yield name, value
         deviations = {"head": self.config.model.head_init}
         if self.config.model.score == "likelihood":
-            deviations["speakers"] = 0  # So that step 0 is the pretrained model.
+            deviations |= dict.fromkeys(self.fields, 0)  # So that step 0 is the pretrained model.
         if "likelihood" in wanted:
             yield "likelihood", np.array([self.config.model.likelihood_init, 0], np.float32)
         for name in sorted(wanted - {"likelihood"}):
             yield name, weights.random_value(name, self.shapes[name], seed, deviations.get(name))
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
-        trees = self.prompter.trees(questions, self.config.train.row_length)
-        return PackedTrees(trees, self.prompter.describe)
+        return self.prompter.examples(questions)
 
     def scores(self, params: Params, batch: Batch, constrain: Constrain, devices: int) -> jax.Array:
         model = self.blueprint.bind(params)

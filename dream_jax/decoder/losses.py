@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from dream_jax.decoder.model import Batch, Constrain, Decoder
 from dream_jax.decoder.products import product
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 
 # The most logits that a device holds at once: 1 GiB in float32.
 MAX_LOGITS = 2**28

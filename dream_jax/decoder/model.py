@@ -1,6 +1,7 @@
 """One Flax decoder for GPT, GPT-2 and the Llama family, with speaker embeddings."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import jax
@@ -9,27 +10,29 @@ import numpy as np
 from flax import nnx
 
 from dream_jax.config import ModelConfig
-from dream_jax.decoder.architecture import Architecture
+from dream_jax.decoder.architecture import Architecture, Reach
 from dream_jax.decoder.attention import cudnn_attention, rotate, xla_attention
 from dream_jax.decoder.layers import Linear, Norm, parameter
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 
 Batch = dict[str, jax.Array]  # The [B, T] fields of packing.py.
 Constrain = Callable[[jax.Array], jax.Array]  # Pins an array's first axis to the batch's devices.
 
-# The start, delimiter and end tokens of the paper's prompt follow the backbone's own rows.
-ADDED_TOKENS = {"tokens": 3, "text": 0}
-
 
 class Attention(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, linear: Callable[..., Linear]):
+    def __init__(
+        self, arch: Architecture, config: ModelConfig, reach: Reach, linear: Callable[..., Linear]
+    ):
         D, K = arch.width, arch.head_size
         self.query = linear(D, arch.heads * K, arch.qkv_bias)
         self.key = linear(D, arch.kv_heads * K, arch.qkv_bias)
         self.value = linear(D, arch.kv_heads * K, arch.qkv_bias)
         self.output = linear(arch.heads * K, D, arch.output_bias)
-        self.query_norm = Norm(K, arch) if arch.family == "qwen3" else None
-        self.key_norm = Norm(K, arch) if arch.family == "qwen3" else None
+        sizes = {"each_head": (K, K), "all_heads": (arch.heads * K, arch.kv_heads * K)}
+        normed = sizes.get(arch.query_key_norm)
+        self.query_norm = Norm(normed[0], arch) if normed else None
+        self.key_norm = Norm(normed[1], arch) if normed else None
+        self.reach = reach
         self.arch, self.rate, self.cudnn = arch, config.dropout, config.attention == "cudnn"
 
     def __call__(self, x_BTD: jax.Array, batch: Batch, dropout: Dropout) -> jax.Array:
@@ -39,46 +42,61 @@ class Attention(nnx.Module):
             for project in (self.query, self.key, self.value)
         )
         if self.query_norm is not None and self.key_norm is not None:
-            q, k = self.query_norm(q), self.key_norm(k)
-        if not self.arch.is_gpt:
-            q, k = (rotate(x, batch["position"], self.arch.rope_frequencies) for x in (q, k))
+            q, k = (
+                n(x.reshape(B, T, -1, len(n.scale))).reshape(x.shape)
+                for n, x in ((self.query_norm, q), (self.key_norm, k))
+            )
+        if self.arch.attention_scale:
+            q *= self.arch.attention_scale * self.arch.head_size**0.5
+        if self.reach.rope_frequencies:
+            q, k = (rotate(x, batch["position"], self.reach.rope_frequencies) for x in (q, k))
         if self.cudnn:
-            out_BTHK = cudnn_attention(q, k, v, batch["end"])
+            out_BTHK = cudnn_attention(q, k, v, batch, self.reach.window)
         else:
-            out_BTHK = xla_attention(q, k, v, batch["end"], dropout, self.rate)
+            out_BTHK = xla_attention(q, k, v, batch, self.reach.window, dropout, self.rate)
         return self.output(out_BTHK.reshape(B, T, -1))
 
 
 class Mlp(nnx.Module):
     def __init__(self, arch: Architecture, linear: Callable[..., Linear]):
-        self.gate = None if arch.is_gpt else linear(arch.width, arch.mlp_width, arch.mlp_bias)
+        self.gate = linear(arch.width, arch.mlp_width, arch.mlp_bias) if arch.gated_mlp else None
+        self.activation = arch.activation
         self.up = linear(arch.width, arch.mlp_width, arch.mlp_bias)
         self.down = linear(arch.mlp_width, arch.width, arch.mlp_bias)
 
     def __call__(self, x_BTD: jax.Array) -> jax.Array:
+        activate = jax.nn.silu if self.activation == "silu" else jax.nn.gelu
         if self.gate is None:
-            return self.down(jax.nn.gelu(self.up(x_BTD), approximate=True))
-        return self.down(jax.nn.silu(self.gate(x_BTD)) * self.up(x_BTD))
+            return self.down(activate(self.up(x_BTD)))
+        return self.down(activate(self.gate(x_BTD)) * self.up(x_BTD))
 
 
 class Block(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, lora_rank: int):
+    def __init__(self, arch: Architecture, config: ModelConfig, reach: Reach, lora_rank: int):
         linear = functools.partial(Linear, rank=lora_rank, alpha=config.lora_alpha)
-        self.attention = Attention(arch, config, linear)
+        self.attention = Attention(arch, config, reach, linear)
         self.attention_norm = Norm(arch.width, arch)
         self.mlp = Mlp(arch, linear)
         self.mlp_norm = Norm(arch.width, arch)
-        self.post_norm, self.rate = arch.post_norm, config.dropout
+        both = arch.norm_placement == "both"
+        self.attention_output_norm = Norm(arch.width, arch) if both else None
+        self.mlp_output_norm = Norm(arch.width, arch) if both else None
+        self.placement, self.rate = arch.norm_placement, config.dropout
 
     def __call__(self, x_BTD: jax.Array, batch: Batch, dropout: Dropout) -> jax.Array:
         attend = functools.partial(self.attention, batch=batch, dropout=dropout.at(0))
-        x_BTD = self._residual(x_BTD, attend, self.attention_norm, dropout.at(1))
-        return self._residual(x_BTD, self.mlp, self.mlp_norm, dropout.at(2))
+        x_BTD = self._residual(
+            x_BTD, attend, self.attention_norm, self.attention_output_norm, dropout.at(1)
+        )
+        return self._residual(x_BTD, self.mlp, self.mlp_norm, self.mlp_output_norm, dropout.at(2))
 
-    def _residual(self, x: jax.Array, layer: Callable, norm: Norm, dropout: Dropout) -> jax.Array:
-        if self.post_norm:
+    def _residual(
+        self, x: jax.Array, layer: Callable, norm: Norm, output_norm: Norm | None, dropout: Dropout
+    ) -> jax.Array:
+        if self.placement == "after_sum":
             return norm(x + dropout(layer(x), self.rate))
-        return x + dropout(layer(norm(x)), self.rate)
+        y = norm(layer(x)) if self.placement == "after" else layer(norm(x))
+        return x + dropout(y if output_norm is None else output_norm(y), self.rate)
 
 
 # Jitted, so that JAX traces and differentiates one block and not every one.
@@ -88,17 +106,32 @@ def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> jax.
 
 
 class Decoder(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, dtype: np.dtype, remat_past: int):
+    def __init__(
+        self,
+        arch: Architecture,
+        config: ModelConfig,
+        fields: dict[str, int],
+        added_tokens: int,
+        dtype: np.dtype,
+        remat_past: int,
+    ):
         """Rows longer than `remat_past` recompute each block in the backward pass."""
-        D, V = arch.width, arch.vocabulary + ADDED_TOKENS[config.prompt]
+        D, V = arch.width, arch.vocabulary + added_tokens
         self.tokens = parameter(V, D)
-        self.positions = parameter(arch.context, D) if arch.is_gpt else None
-        self.speakers = parameter(2, D) if config.speaker_embedding else None  # Target, rest.
+        self.positions = parameter(arch.context, D) if arch.learned_positions else None
+        for name, size in fields.items():
+            setattr(self, name, parameter(size, D))
+        self.fields, self.embedding_scale = tuple(fields), arch.embedding_scale
         self.blocks = nnx.List(
-            Block(arch, config, config.lora_rank if layer >= config.frozen_layers else 0)
+            Block(
+                arch,
+                config,
+                arch.reaches[layer],
+                config.lora_rank if layer >= config.frozen_layers else 0,
+            )
             for layer in range(arch.layers)
         )
-        self.final_norm = None if arch.post_norm else Norm(D, arch)
+        self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
         self.untied_output = None if arch.tied else parameter(V, D)
         # No bias: the softmax over options ignores it, and Adam would feed it rounding noise.
         self.head = parameter(D)
@@ -120,13 +153,13 @@ class Decoder(nnx.Module):
         The head's input skips the final norm's gains. GPT-2's make a few features vary a hundred
         times more than the rest, and a head that reads those learns nothing else.
         """
-        x_BTD = self.tokens[...][batch["token"]]
+        x_BTD = self.tokens[...][batch["token"]] * self.embedding_scale
         if self.positions is not None:
             x_BTD += self.positions[...][batch["position"]]
         lower, upper = range(self.frozen_layers), range(self.frozen_layers, len(self.blocks))
         voices_BTD: jax.Array | float = 0.0
-        if self.speakers is not None:
-            voices_BTD = jnp.pad(self.speakers[...], ((1, 0), (0, 0)))[batch["speaker"]]
+        for name in self.fields:
+            voices_BTD += jnp.pad(getattr(self, name)[...], ((1, 0), (0, 0)))[batch[name]]
         # Speakers are added where training starts, so that no gradient crosses a frozen layer.
         if lower:
             x_BTD = dropout.at(0)(x_BTD, self.rate)
@@ -142,6 +175,18 @@ class Decoder(nnx.Module):
         self, layers: range, x_BTD: jax.Array, batch: Batch, dropout: Dropout, constrain: Constrain
     ) -> jax.Array:
         """Unrolled layers need no stacked copy of their weights. Scanned ones compile once."""
+        for _, alike in itertools.groupby(layers, lambda n: self.blocks[n].attention.reach):
+            x_BTD = self._alike(list(alike), x_BTD, batch, dropout, constrain)
+        return x_BTD
+
+    def _alike(
+        self,
+        layers: list[int],
+        x_BTD: jax.Array,
+        batch: Batch,
+        dropout: Dropout,
+        constrain: Constrain,
+    ) -> jax.Array:
         graph = nnx.graphdef(self.blocks[layers[0]])
         inputs = [(nnx.state(self.blocks[n]), dropout.at(1 + n)) for n in layers]
 

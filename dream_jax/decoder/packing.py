@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dream_jax.data.batches import BatchPlan, Row, group_rows
 from dream_jax.data.types import Answer
 from dream_jax.decoder.trees import Tree, empty_rows, option_columns, write_tree
+from dream_jax.nn.batches import BatchPlan, Row, group_rows
 
 
 def row_length_for(size: int, base: int) -> int:
@@ -46,17 +46,20 @@ def pack(sizes: Sequence[int], order: Sequence[int], base: int) -> dict[int, lis
 class PackedTrees:
     """The decoder's `Examples`."""
 
-    def __init__(self, trees: Sequence[Tree], describe: Callable[[Tree], str]):
+    def __init__(self, trees: Sequence[Tree], describe: Callable[[Tree], str], min_rows: int = 1):
         self.trees = trees
         self.sizes = [tree.size for tree in trees]
         self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
-        self._describe = describe
+        self._describe, self._min_rows = describe, min_rows
 
     def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
         order = np.argsort(self.sizes)[::-1] if rng is None else rng.permutation(len(self.sizes))
         packed = pack(self.sizes, order.tolist(), length)
         # A batch of longer rows has fewer, so that it needs about the same memory.
-        return group_rows(packed, {each: max(1, rows * length // each) for each in packed}, rng)
+        fewest = min(rows, self._min_rows)
+        return group_rows(
+            packed, {each: max(fewest, rows * length // each) for each in packed}, rng
+        )
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
         fields = empty_rows(len(rows), length)

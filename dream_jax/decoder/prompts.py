@@ -4,9 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from dream_jax.config import ModelConfig
+from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.decoder.backbone import Backbone
+from dream_jax.decoder.packing import PackedTrees
 from dream_jax.decoder.trees import OUTSIDE, REST, TARGET, Branch, Tree, Trunk, grow_trees
 from dream_jax.decoder.truncation import shorten
 from dream_jax.errors import UserError
@@ -21,8 +22,12 @@ class Prompter:
     text:   turns `Question:` question `Answer:` option, which needs no training.
     """
 
-    def __init__(self, backbone: Backbone, config: ModelConfig):
-        self.config = config
+    def __init__(self, backbone: Backbone, whole: Config):
+        self.config = config = whole.model
+        self.backbone, self.train = backbone, whole.train
+        self.resources = {"backbone": backbone.name, "revision": backbone.revision}
+        # The paper's start, delimiter and end tokens follow the backbone's own rows.
+        self.added_tokens = len(_ADDED_NAMES) if config.prompt == "tokens" else 0
         self.tokenizer = backbone.tokenizer
         self.tokenizer.encode_special_tokens = True  # Text that spells one stays text.
         self.tokenizer.no_truncation()
@@ -37,6 +42,10 @@ class Prompter:
         if config.prompt == "tokens":
             self.start += [arch.vocabulary]
             self.delimiter, self.end = [arch.vocabulary + 1], [arch.vocabulary + 2]
+
+    def examples(self, questions: Sequence[Question]) -> PackedTrees:
+        trees = self.trees(questions, self.train.row_length)
+        return PackedTrees(trees, self.describe, self.train.min_rows)
 
     def trees(self, questions: Sequence[Question], row_length: int) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)

@@ -14,7 +14,7 @@ FIELDS = {
     "end": np.int32(0),  # The index just past the token's subtree.
     "parent": np.int32(0),  # The token that predicts it. A root is its own parent.
     "weight": np.float32(0),  # Its share of the language-model loss: 1 for a whole question.
-    "speaker": np.int32(OUTSIDE),
+    "speakers": np.int32(OUTSIDE),
     "option_weight": np.float32(0),  # Its share of an option's log-likelihood.
     "question": np.int32(-1),  # On an option's last token: where its question starts.
     "is_answer": np.bool_(False),  # On the right option's last token.
@@ -96,7 +96,7 @@ def write_tree(tree: Tree, row: dict[str, np.ndarray], start: int) -> int:
 
     stop = start + tree.size
     trunk = chain(start, tree.trunk.tokens, None, stop)
-    row["speaker"][trunk] = tree.trunk.speakers
+    row["speakers"][trunk] = tree.trunk.speakers
     at = trunk.stop
     for branch in tree.branches:
         fork = trunk.stop - 1 if tree.trunk.tokens else None

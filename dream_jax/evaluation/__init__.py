@@ -1,1 +1,4 @@
-"""The predictions file, and everything that is computed from it."""
+"""The predictions file, and everything that is computed from it.
+
+It imports no model.
+"""

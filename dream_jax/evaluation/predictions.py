@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from dream_jax import files
 from dream_jax.data.types import Answer, Question, data_hash
 from dream_jax.errors import UserError
 from dream_jax.evaluation.statistics import accuracy_interval
-from dream_jax.text_tables import markdown_table
+from dream_jax.evaluation.text_tables import markdown_table
+from dream_jax.storage import files
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 1
+# The learned systems of releases whose metrics.json had no `logits`.
+_LOGITS_UNSTATED = ("decoder", "sar", "gar", "comatch", "gbdtpp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,11 @@ class Predictions:
     @property
     def name(self) -> str:
         return self.metrics["name"]
+
+    @property
+    def has_logits(self) -> bool:
+        """Whether a softmax over a question's scores gives probabilities."""
+        return self.metrics.get("logits", self.metrics["config"]["system"] in _LOGITS_UNSTATED)
 
     def write(self, output: files.PathLike) -> None:
         folder = files.as_path(output)

@@ -14,9 +14,9 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from dream_jax import files
-from dream_jax.downloads import download
 from dream_jax.errors import DamagedError, UserError
+from dream_jax.storage import files
+from dream_jax.storage.downloads import download
 
 FORMAT_VERSION = 1
 

@@ -1,28 +1,27 @@
 """The resources that a system uses: from their sources, or from the copies in its checkpoint."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from dream_jax.config import Config
 from dream_jax.knowledge.cache import Resource
-from dream_jax.runs import Checkpoint
+from dream_jax.storage.runs import Checkpoint
 
 # Each feature group that needs a resource, and that resource's config key and module.
 RESOURCE_OF_GROUP = {"vectors": "vectors", "relations": "conceptnet", "pmi": "corpus"}
-_GROUPS_OF_SYSTEM = {"dswpp": ["vectors"], "gbdtpp": list(RESOURCE_OF_GROUP)}
 
 Knowledge = dict[str, Resource]
 
 
-def _wanted(config: Config) -> dict[str, str]:
-    groups = _GROUPS_OF_SYSTEM.get(config.system, [])
+def _wanted(config: Config, groups: Sequence[str]) -> dict[str, str]:
     return {group: RESOURCE_OF_GROUP[group] for group in groups if getattr(config.features, group)}
 
 
-def from_sources(config: Config) -> Knowledge:
+def from_sources(config: Config, groups: Sequence[str]) -> Knowledge:
     return {
         name: import_module(f"dream_jax.knowledge.{name}").load(source)
-        for name in _wanted(config).values()
+        for name in _wanted(config, groups).values()
         if (source := getattr(config.knowledge, name))
     }
 
@@ -34,9 +33,11 @@ def from_checkpoint(checkpoint: Checkpoint) -> Knowledge:
     }
 
 
-def provenance(config: Config, knowledge: Knowledge) -> dict[str, Any]:
+def provenance(config: Config, groups: Sequence[str], knowledge: Knowledge) -> dict[str, Any]:
     """Names what was used, and the feature groups that went without."""
     return {
         "resources": {name: resource.origin for name, resource in knowledge.items()},
-        "left_out": [group for group, name in _wanted(config).items() if name not in knowledge],
+        "left_out": [
+            group for group, name in _wanted(config, groups).items() if name not in knowledge
+        ],
     }

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dream_jax.data.batches import padded, padded_options
 from dream_jax.lexical import kernel
 from dream_jax.lexical.stop_words import STOP_WORDS
+from dream_jax.nn.batches import padded, padded_options
 
 Words = Sequence[str]
 Lookup = Callable[[Words], np.ndarray]  # A vector for each word, zero if it has none.

@@ -12,18 +12,18 @@ from flax import nnx
 
 from dream_jax.config import Config
 from dream_jax.data.types import Question
-from dream_jax.dropout import Dropout
 from dream_jax.knowledge import vectors
-from dream_jax.parameters import Blueprint, Params, flat_parameters
+from dream_jax.nn.dropout import Dropout
+from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
 from dream_jax.readers.examples import PADDING, UNKNOWN, WordExamples, passage_sentences, tokens
-from dream_jax.readers.models import AttentiveReader, Batch, CoMatching
+from dream_jax.readers.models import MODELS, AttentiveReader, Batch, CoMatching
 
 _SIZE_WITHOUT_VECTORS = 100
 _DEVIATION = 0.4  # About GloVe's, which the published recipes were tuned on.
 
 
 class ReaderLearner:
-    """Implements `training.learner.Learner`."""
+    """Implements `nn.learner.Learner`."""
 
     dtype: np.dtype = np.dtype(np.float32)
     frozen: frozenset[str] = frozenset()
@@ -54,12 +54,13 @@ class ReaderLearner:
         learner.pretrained[2:] = found
         return learner
 
+    @classmethod
+    def saved(cls, config: Config, record: dict[str, Any]) -> "ReaderLearner":
+        return cls(config, **record)
+
     def _build(self) -> AttentiveReader | CoMatching:
         shape = self.config.reader, len(self.vocabulary), self.size
-        rngs = nnx.Rngs(self.config.train.seed)
-        if self.config.system == "comatch":
-            return CoMatching(*shape, rngs)
-        return AttentiveReader(*shape, self.config.system == "gar", rngs)
+        return MODELS[self.config.system](*shape, rngs=nnx.Rngs(self.config.train.seed))
 
     def to_json(self) -> dict[str, Any]:
         return {"words": list(self.vocabulary), "size": self.size, "resources": self.resources}

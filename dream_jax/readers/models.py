@@ -1,11 +1,14 @@
 """The three readers. Each maps a batch of word ids, with 0 for padding, to scores [B, C]."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from dream_jax.config import ReaderConfig
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 from dream_jax.readers.recurrent import Bidirectional, uniform
 
 Batch = dict[str, jax.Array]
@@ -110,3 +113,10 @@ class CoMatching(nnx.Module):
         high_BCSD = self.high(jnp.where(is_real_B1S[..., None], pooled_BCSD, 0), is_real_B1S)
         # An LSTM's outputs are above -1, so padding never gives the maximum.
         return jnp.where(is_real_B1S[..., None], high_BCSD, -1).max(2) @ self.score[...]
+
+
+MODELS: dict[str, Callable[..., AttentiveReader | CoMatching]] = {
+    "sar": functools.partial(AttentiveReader, gated=False),
+    "gar": functools.partial(AttentiveReader, gated=True),
+    "comatch": CoMatching,
+}

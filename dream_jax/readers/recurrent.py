@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from dream_jax.dropout import Dropout
+from dream_jax.nn.dropout import Dropout
 
 
 def uniform(rngs: nnx.Rngs, limit: float, *shape: int) -> nnx.Param:

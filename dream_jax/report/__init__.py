@@ -1,1 +1,4 @@
-"""The report: its figures, its plots and its page."""
+"""The report: its figures, its plots and its page.
+
+It reads predictions and run folders, and runs no learned system.
+"""

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from dream_jax import files
 from dream_jax.data.annotations import Annotations
 from dream_jax.data.types import Question, data_hash
 from dream_jax.evaluation import paper, question_types
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import accuracy_interval, compare
-from dream_jax.runs import Run
-from dream_jax.systems import LEARNED
+from dream_jax.storage import files
+from dream_jax.storage.runs import Run
 
 Systems = Mapping[str, Predictions]
 
@@ -60,9 +59,7 @@ def analyse(
         "With" if question_types.has_confusing_distractor(q) else "Without" for q in questions
     ]
     split = paper.DREAM_SPLITS.get(data_hash(questions))
-    learned = {
-        name: each for name, each in systems.items() if each.metrics["config"]["system"] in LEARNED
-    }
+    learned = {name: each for name, each in systems.items() if each.has_logits}
     return {
         "names": list(systems),
         "questions": len(questions),

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
-from dream_jax import files
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError
@@ -16,6 +15,7 @@ from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report import plots
 from dream_jax.report.analysis import analyse
 from dream_jax.report.browser import browser_data
+from dream_jax.storage import files
 
 FORMAT_VERSION = 1
 

@@ -1,1 +1,4 @@
-"""The one training loop of the neural systems, with its mesh, checkpoints and logs."""
+"""The one training loop of the neural systems, with its mesh, checkpoints and logs.
+
+It knows the `Learner` protocol, and no system by name.
+"""

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
-from dream_jax import files, runs
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
+from dream_jax.nn.learner import Learner
+from dream_jax.storage import files, runs
 from dream_jax.training import distributed
 from dream_jax.training.engine import Engine, State
-from dream_jax.training.learner import Learner
 
 _MAX_CPU_COPY_BYTES = 2**30
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")

@@ -12,13 +12,13 @@ import optax
 from jax.sharding import NamedSharding, PartitionSpec
 from tqdm import tqdm
 
-from dream_jax.data.batches import BatchPlan, Examples
 from dream_jax.data.types import Answer
-from dream_jax.dropout import Dropout
 from dream_jax.errors import UserError
-from dream_jax.parameters import Params
+from dream_jax.nn.batches import BatchPlan, Examples
+from dream_jax.nn.dropout import Dropout
+from dream_jax.nn.learner import Batch, Learner
+from dream_jax.nn.parameters import Params
 from dream_jax.training import sharding
-from dream_jax.training.learner import Batch, Learner
 from dream_jax.training.optimizer import update_direction
 
 Metrics = dict[str, jax.Array]

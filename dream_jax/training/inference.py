@@ -4,19 +4,17 @@ from collections.abc import Sequence
 
 from dream_jax.config import Config
 from dream_jax.data.types import Answer, Question
-from dream_jax.runs import Checkpoint
+from dream_jax.nn.learner import Neural
+from dream_jax.storage.runs import Checkpoint
 from dream_jax.training import checkpoints
 from dream_jax.training.engine import Engine
-from dream_jax.training.learner import new_learner, saved_learner
 
 
 class NeuralScorer:
     """With no checkpoint, it is the model as it stands before training."""
 
-    def __init__(self, config: Config, checkpoint: Checkpoint | None):
-        learner = (
-            saved_learner(config, checkpoint.model()) if checkpoint else new_learner(config, ())
-        )
+    def __init__(self, kind: Neural, config: Config, checkpoint: Checkpoint | None):
+        learner = kind.saved(config, checkpoint.model()) if checkpoint else kind.new(config, ())
         self.engine = Engine(learner)
         params, frozen = self.engine.initial_parameters(frozen_only=checkpoint is not None)
         if checkpoint:

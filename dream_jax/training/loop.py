@@ -4,36 +4,38 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
 from dream_jax.config import Config
-from dream_jax.data.types import Question
+from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import UserError
-from dream_jax.runs import Run
-from dream_jax.training import checkpoints, distributed, schedule
+from dream_jax.nn.learner import Neural
+from dream_jax.storage.runs import Run
+from dream_jax.training import checkpoints, distributed
 from dream_jax.training.distributed import say
 from dream_jax.training.engine import Metrics
 from dream_jax.training.metrics import MetricsLog
 from dream_jax.training.optimizer import learning_rate
+from dream_jax.training.schedule import Schedule
 from dream_jax.training.start import find_start
-from dream_jax.training.validation import Validator, out_of_patience
+from dream_jax.training.validation import Baseline, Validator, out_of_patience
 
 
 class Trainer:
     """Making one checks and loads everything, and changes nothing on disk. `fit` trains."""
 
     def __init__(
-        self, config: Config, run: Run, train: Sequence[Question], dev: Sequence[Question]
+        self, kind: Neural, config: Config, run: Run, data: TrainingData, baseline: Baseline
     ):
         self.config, self.run = config.train, run
-        self.engine, self.state, self.frozen, self.step = find_start(config, run, train)
-        self.examples = self.engine.learner.encode(train)
-        self.validator = Validator(self.engine, dev) if dev else None
-        self.total = schedule.total_steps(self.examples, self.config)
+        self.engine, self.state, self.frozen, self.step = find_start(kind, config, run, data.train)
+        self.schedule = Schedule(self.engine.learner, data)
+        self.examples, self.total = self.schedule.examples, self.schedule.total
+        self.validator = Validator(self.engine, data, baseline) if data.dev else None
         self.horizon = self.config.schedule_steps or self.total
         if self.total < self.step:
             raise UserError(
@@ -45,7 +47,7 @@ class Trainer:
                 f"The learning rate reaches zero at config.train.schedule_steps={self.horizon}, "
                 f"before the run's {self.total} steps end."
             )
-        self._introduce(len(train))
+        self._introduce(len(data.train))
 
     def _introduce(self, questions: int) -> None:
         learner, mesh = self.engine.learner, self.engine.mesh
@@ -89,11 +91,11 @@ class Trainer:
         self._clock = time.monotonic()
         if out_of_patience(self._log.records, config):
             return True
-        for step, plan, ends_epoch in schedule.steps(self.examples, config, self.step, self.total):
+        for step, examples, plan, epochs in self.schedule.steps(self.step):
             if step == config.profile_from:
                 self._profile.enter_context(jax.profiler.trace(str(self.run.path / "tensorboard")))
             rate = learning_rate(config, step - 1, self.horizon)
-            batch = self.engine.batch(self.examples, plan, config.accumulation)
+            batch = self.engine.batch(examples, plan, config.accumulation)
             scalars = np.uint32(config.seed), np.uint32(step), np.float32(rate)
             self.state, metrics = self.engine.train_step(self.state, self.frozen, batch, *scalars)
             unread.append((step, metrics | {"learning_rate": rate}))
@@ -104,7 +106,7 @@ class Trainer:
             stopping = should_stop(step)
             last = step == self.total
             validating = last or (
-                step % config.eval_every == 0 if config.eval_every else ends_epoch
+                step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
             )
             periodic = config.checkpoint_every and step % config.checkpoint_every == 0
             saving = stopping or last or periodic or (validating and self.validator)
@@ -139,10 +141,7 @@ class Trainer:
         if validating and self.validator:
             dev = self.validator.measure(self.state.params | self.frozen)
             self._log.write(step, dev)
-            say(
-                f"Step {step}: dev accuracy {dev['dev_accuracy']:.1%}, DSW "
-                f"{dev['dsw_accuracy']:.1%}, on {dev['dev_count']:,} questions."
-            )
+            say(f"Step {step}: {self.validator.describe(dev)}")
         self._log.flush()  # Before the checkpoint, so that the log is never behind it.
         self._saver.save(step, self.state, dev.get("dev_accuracy"))
         self._clock = time.monotonic()

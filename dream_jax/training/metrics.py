@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
-from dream_jax import files
-from dream_jax.runs import Run
+from dream_jax.storage import files
+from dream_jax.storage.runs import Run
 from dream_jax.training.distributed import is_leader
 
 _FLUSH_SECONDS = 10

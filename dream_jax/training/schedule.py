@@ -6,32 +6,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dream_jax.config import TrainConfig
-from dream_jax.data.batches import BatchPlan, Examples
+from dream_jax.data.mixtures import TrainingData
+from dream_jax.nn.batches import BatchPlan, Examples
+from dream_jax.nn.learner import Learner
 
 
 class Step(NamedTuple):
     number: int  # From 1: the count of updates once this one is made.
+    examples: Examples
     plan: BatchPlan
-    ends_epoch: bool
+    epochs: float  # Passes over the data once this update is made.
 
 
-def _epoch(examples: Examples, config: TrainConfig, epoch: int) -> list[BatchPlan]:
-    rng = np.random.default_rng([config.seed, epoch])
-    return examples.plan(config.rows, config.row_length, rng)
+class Schedule:
+    def __init__(self, learner: Learner, data: TrainingData):
+        self._config = config = learner.config.train
+        self.examples = learner.encode(data.epoch(0))
+        self.total = config.max_steps or sum(len(self.epoch(n)[1]) for n in range(config.epochs))
 
+    def epoch(self, number: int) -> tuple[Examples, list[BatchPlan]]:
+        rng = np.random.default_rng([self._config.seed, number])
+        return self.examples, self.examples.plan(self._config.rows, self._config.row_length, rng)
 
-def total_steps(examples: Examples, config: TrainConfig) -> int:
-    return config.max_steps or sum(len(_epoch(examples, config, n)) for n in range(config.epochs))
+    def steps(self, done: int) -> Iterator[Step]:
+        """The steps after `done`. Resuming needs no state but that number."""
 
+        def from_the_start() -> Iterator[Step]:
+            numbers = itertools.count(1)
+            for epoch in itertools.count():
+                examples, plans = self.epoch(epoch)
+                for n, plan in enumerate(plans, start=1):
+                    yield Step(next(numbers), examples, plan, epoch + n / len(plans))
 
-def steps(examples: Examples, config: TrainConfig, done: int, total: int) -> Iterator[Step]:
-    """The steps after `done`, up to `total`. Resuming needs no state but that number."""
-
-    def from_the_start() -> Iterator[Step]:
-        numbers = itertools.count(1)
-        for epoch in itertools.count():
-            plans = _epoch(examples, config, epoch)
-            yield from (Step(next(numbers), plan, plan is plans[-1]) for plan in plans)
-
-    return itertools.islice(from_the_start(), done, total)
+        return itertools.islice(from_the_start(), done, self.total)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dream_jax import runs
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.types import Question
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.parameters import Params
+from dream_jax.nn.learner import Neural
+from dream_jax.nn.parameters import Params
+from dream_jax.storage import runs
 from dream_jax.training import checkpoints, distributed
 from dream_jax.training.engine import Engine, State
-from dream_jax.training.learner import new_learner, saved_learner
 
 
 class Start(NamedTuple):
@@ -21,22 +21,22 @@ class Start(NamedTuple):
     step: int
 
 
-def find_start(config: Config, run: runs.Run, questions: Sequence[Question]) -> Start:
+def find_start(kind: Neural, config: Config, run: runs.Run, questions: Sequence[Question]) -> Start:
     if run.step_folders():
-        return _resume(config, run)
+        return _resume(kind, config, run)
     if run.record_file.exists():
         distributed.say(f"{run.path} holds no checkpoint, so training starts from step 0.")
     if config.train.init_from:
-        return _from_other_run(config)
-    engine = Engine(distributed.together(lambda: new_learner(config, questions)))
+        return _from_other_run(kind, config)
+    engine = Engine(distributed.together(lambda: kind.new(config, questions)))
     params, frozen = distributed.together(engine.initial_parameters)
     return Start(engine, engine.new_state(params), frozen, 0)
 
 
-def _resume(config: Config, run: runs.Run) -> Start:
+def _resume(kind: Neural, config: Config, run: runs.Run) -> Start:
     for checkpoint in reversed(run.checkpoints()):
         try:
-            engine = Engine(saved_learner(config, checkpoint.model()))
+            engine = Engine(kind.saved(config, checkpoint.model()))
             state = checkpoints.restore_state(checkpoint, engine)
         except DamagedError as error:
             warn(f"{error} Trying the checkpoint before it.")
@@ -48,7 +48,7 @@ def _resume(config: Config, run: runs.Run) -> Start:
     )
 
 
-def _from_other_run(config: Config) -> Start:
+def _from_other_run(kind: Neural, config: Config) -> Start:
     """Takes the other run's weights and tokenizer, with a fresh optimiser."""
     source = runs.find_checkpoint(config.train.init_from)
     mismatch = UserError(
@@ -59,7 +59,7 @@ def _from_other_run(config: Config) -> Start:
     if (theirs.system, theirs.model.backbone) != (config.system, config.model.backbone):
         raise mismatch
     record = source.model()
-    learner, their_learner = saved_learner(config, record), saved_learner(theirs, record)
+    learner, their_learner = kind.saved(config, record), kind.saved(theirs, record)
     if (learner.shapes, learner.frozen) != (their_learner.shapes, their_learner.frozen):
         raise mismatch
     engine = Engine(learner)

@@ -1,0 +1,120 @@
+"""A researcher's additions, from a Python file of their own. docs/plugins.md shows how.
+
+A config names its plug-ins, so they reach only the runs that asked for them. Only `load` runs a
+file's code: a stored config that names a file which nobody has loaded is refused.
+"""
+
+import functools
+import hashlib
+import os
+import runpy
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dream_jax.console import warn
+from dream_jax.errors import UserError
+
+Files = Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugin:
+    """What a file sets as `PLUGIN`. Each table joins the package's own table of that kind."""
+
+    keys: Mapping[str, Any] = field(default_factory=dict)  # New config keys, or others' values.
+    losses: Mapping[str, Any] = field(default_factory=dict)  # decoder/losses.py
+    prompts: Mapping[str, Any] = field(default_factory=dict)  # decoder/prompts.py
+    fields: Mapping[str, Any] = field(default_factory=dict)  # decoder/fields.py
+    families: Mapping[str, Any] = field(default_factory=dict)  # decoder/families.py
+    systems: Mapping[str, Any] = field(default_factory=dict)  # systems.py
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # Given each logged record.
+
+
+class Loaded(NamedTuple):
+    path: Path
+    source: bytes
+    plugin: Plugin
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source).hexdigest()[:16]
+
+
+_loaded: dict[str, Loaded] = {}  # By file name.
+_user_files: set[str] = set()
+
+
+def run_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The names that a user's Python file defines."""
+    _user_files.add(str(path))
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:
+        raise UserError(users_line(error) or f"{path} failed: {error}") from error
+
+
+def users_line(error: BaseException) -> str | None:
+    """The error beside the innermost line of a user's file that led to it, if one did."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not (theirs := [frame for frame in frames if frame.filename in _user_files]):
+        return None
+    last = theirs[-1]
+    return f"{last.filename}, line {last.lineno}:\n    {last.line}\n{type(error).__name__}: {error}"
+
+
+def load(files: Files) -> str:
+    """Runs the files, and returns the value of the config key `plugins` that names them."""
+    paths = list(dict.fromkeys(Path(each).expanduser().resolve() for each in files))
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"There is no plug-in file {path}.")
+        if "," in path.name or sum(other.name == path.name for other in paths) > 1:
+            raise UserError(f"Rename {path}: a plug-in needs a name of its own, with no comma.")
+        known, source = _loaded.get(path.name), path.read_bytes()
+        if not known or (known.path, known.source) != (path, source):
+            if not isinstance(plugin := run_file(path).get("PLUGIN"), Plugin):
+                raise UserError(f"{path} must set PLUGIN = dream_jax.Plugin(...).")
+            _loaded[path.name] = Loaded(path, source, plugin)
+    return key_for(_loaded[path.name] for path in paths)
+
+
+def key_for(files: Iterable[Loaded]) -> str:
+    return ",".join(f"{each.path.name}@{each.digest}" for each in files)
+
+
+def named(key: str) -> list[Loaded]:
+    """The plug-ins of a config's `plugins` key."""
+    found = []
+    for name, _, digest in (each.rpartition("@") for each in key.split(",") if each):
+        if name not in _loaded:
+            raise UserError(
+                f"This was made with the plug-in {name or digest}, and no code runs unasked. If "
+                f"you trust that file, add --plugin={name or digest}. A run folder keeps a copy "
+                "in plugins/."
+            )
+        if digest != _loaded[name].digest:
+            _warn_of_change(name, digest, _loaded[name].digest)
+        found.append(_loaded[name])
+    return found
+
+
+@functools.cache
+def _warn_of_change(name: str, before: str, now: str) -> None:
+    warn(
+        f"The plug-in {name} has changed: its hash was {before} and is now {now}. Results may "
+        f"differ. The run folder keeps the earlier file in plugins/{before}."
+    )
+
+
+def added(key: str, table: str) -> dict[str, Any]:
+    """What the named plug-ins add to one table, such as `losses`."""
+    entries: dict[str, Any] = {}
+    for each in named(key):
+        own = getattr(each.plugin, table)
+        if twice := [name for name in own if entries.get(name, own[name]) != own[name]]:
+            raise UserError(f"Two plug-ins define '{twice[0]}' among their {table}. Rename one.")
+        entries |= own
+    return entries

@@ -1,0 +1,25 @@
+"""The flags that join several processes, and the start of JAX."""
+
+from absl import flags
+
+FLAGS = flags.FLAGS
+
+
+def define_cluster_flags() -> None:
+    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to start several by hand.")
+    flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.")
+    flags.DEFINE_integer("process_id", None, "With --coordinator: this one's number, from 0.")
+    flags.DEFINE_enum("cluster", None, ["tpu", "slurm"], "Detect the processes instead.")
+
+
+def start_jax() -> None:
+    """Call before anything touches a device."""
+    from dream_jax.training import runtime
+
+    runtime.use_compilation_cache()
+    if not runtime.has_accelerator_plugin():
+        runtime.keep_freed_memory()
+    if "cluster" in FLAGS:
+        runtime.join_cluster(
+            FLAGS.cluster, FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id
+        )

@@ -1,0 +1,119 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import dream_jax
+from dream_jax import UserError
+from dream_jax.data.types import Answer
+from dream_jax.evaluation.ensemble import ensemble
+from dream_jax.evaluation.predictions import Predictions
+from dream_jax.evaluation.statistics import accuracy_interval, compare
+from dream_jax.report.analysis import calibration
+from dream_jax.workflows import stats as data_statistics
+from dream_jax.workflows.reproduce import Reproduction
+from tests import helpers
+
+
+def predictions(questions, *scores):
+    provenance = {"name": "x", "data": "test", "split": None}
+    return Predictions.from_answers(questions, [Answer(each) for each in scores], provenance)
+
+
+def test_the_files_hold_their_fixed_fields_and_read_back(sample, tmp_path):
+    written = predictions(sample[:2], (0.1, 0.7, 0.7), (1.0, 0.0, 0.0))
+    written.write(tmp_path)
+    first = json.loads((tmp_path / "predictions.jsonl").read_text().splitlines()[0])
+    assert first == {
+        "dialogue_id": "train-1",
+        "question_index": 0,
+        "scores": [0.1, 0.7, 0.7],
+        "prediction": 1,
+        "label": sample[0].label,
+        "truncated": False,
+    }
+    assert Predictions.read(tmp_path).metrics == written.metrics
+    (tmp_path / "predictions.jsonl").write_text(json.dumps(first))
+    with pytest.raises(UserError, match="has 1 of its 2 predictions"):
+        Predictions.read(tmp_path)
+
+
+def test_the_interval_is_wilsons_and_copies_within_a_dialogue_add_nothing():
+    correct = np.arange(50) < 20
+    expected = stats.binomtest(20, 50).proportion_ci(method="wilson")
+    assert accuracy_interval(correct, np.arange(50)) == pytest.approx(tuple(expected))
+    assert accuracy_interval(correct.repeat(4), np.arange(50).repeat(4)) == pytest.approx(
+        tuple(expected)
+    )
+
+
+def test_equal_systems_are_told_apart_about_five_percent_of_the_time():
+    rng = np.random.default_rng(0)
+    dialogues = np.arange(400).repeat(rng.integers(1, 7, 400))
+    by_dialogue, by_question, covered = [], [], []
+    for _ in range(600):
+        # Each system is good on some whole dialogues and bad on others.
+        first, second = rng.random((2, len(dialogues))) < rng.beta(0.5, 0.5, (2, 400))[:, dialogues]
+        result = compare(first, second, dialogues, resamples=300)
+        by_dialogue.append(result.p_value <= 0.05)
+        covered.append(result.interval[0] <= 0 <= result.interval[1])
+        by_question.append(compare(first, second, np.arange(len(dialogues)), 300).p_value <= 0.05)
+    assert 0.03 <= np.mean(by_dialogue) <= 0.07
+    assert 0.92 <= np.mean(covered) <= 0.98
+    assert np.mean(by_question) > 0.12  # What treating questions as independent would give.
+    assert compare(first | second, second, dialogues).p_value < 0.001
+
+
+def test_voting_ties_go_to_mean_probability_and_the_modes_differ(sample):
+    members = [
+        predictions(sample[:2], (0.1, 0, 0), (1, 0, 0)),
+        predictions(sample[:2], (0.1, 0, 0), (0, 1, 0)),
+        predictions(sample[:2], (0, 9, 0), (0, 0, 2)),
+    ]
+    assert [row.prediction for row in ensemble(members, "vote").rows] == [0, 2]
+    assert [row.prediction for row in ensemble(members, "mean").rows] == [1, 2]
+    with pytest.raises(UserError, match="different data"):
+        ensemble([members[0], predictions(sample[2:4], (1, 0, 0), (1, 0, 0))], "vote")
+
+
+def test_calibration_error():
+    asked = helpers.questions(["M: Hi."], *[("Q?", "Right", "Wrong")] * 4)
+    sure = np.log([0.95, 0.05]).tolist()
+    found = calibration(predictions(asked, sure, sure, sure[::-1], np.log([0.65, 0.35]).tolist()))
+    assert found["error"] == pytest.approx((3 * (0.95 - 2 / 3) + 0.35) / 4)
+
+
+def test_statistics_find_duplicates_within_and_between_splits(sample, tmp_path):
+    again = helpers.questions(
+        [str(t).upper() for t in sample[0].dialogue.turns], ("New?", "a", "b")
+    )
+    helpers.write_dream(tmp_path / "train.json", [*sample[:3], *again])
+    helpers.write_dream(tmp_path / "test.json", sample[2:5])
+    described = data_statistics.describe(tmp_path)
+    assert described["duplicates"] == {
+        "within train": {"dialogues": 1, "questions": 0},
+        "test, also in train": {"dialogues": 1, "questions": 1},
+        "within test": {"dialogues": 0, "questions": 0},
+    }
+    assert "brackets" not in data_statistics.render(described)
+
+
+def test_reproduce_selects_on_dev_marks_what_it_did_not_run_and_resumes(
+    knowledge, tmp_path, monkeypatch
+):
+    overrides = knowledge | {"boosting.rounds": 5}
+    tables = Reproduction("sample", tmp_path, 2, overrides).run(["dsw", "gbdtpp"], ablations=True)
+    rows = {line.split("|")[1].strip(): line for line in tables.splitlines() if "|" in line}
+    assert "not run" in rows["FTLM++"] and "not run" in rows["DSW++ without vectors"]
+    assert "not run" not in rows["GBDT++ without PMI"] + rows["GBDT++ without the dialogue"]
+    assert (
+        f"({dream_jax.evaluate(dream_jax.load('dsw'), 'sample').metrics['correct']}/20;"
+        in rows["DSW"]
+    )
+    dev = [Predictions.read(tmp_path / f"gbdtpp/seed{n}/dev").metrics["accuracy"] for n in (0, 1)]
+    assert list(tmp_path.glob("gbdtpp*/*/test")) == [tmp_path / f"gbdtpp/seed{np.argmax(dev)}/test"]
+
+    monkeypatch.setattr("dream_jax.boosting.model.fit", None)
+    monkeypatch.setattr("dream_jax.workflows.reproduce.score", None)
+    assert Reproduction("sample", tmp_path, 2, overrides).run(["dsw", "gbdtpp"], True) == tables

@@ -1,0 +1,73 @@
+"""Real processes on loopback."""
+
+import signal
+
+import numpy as np
+
+import dream_jax
+from dream_jax.evaluation.predictions import Predictions
+from dream_jax.storage.runs import Run
+from tests import helpers
+
+TRAIN = ("train", "--config=tiny", "--data=sample")
+
+
+def evaluate_on_two(run, data, output):
+    flags = f"--checkpoint={run}", f"--data={data}", "--split=test", f"--output={output}"
+    short = {"model.max_tokens": 160, "train.rows": 16}  # Quicker, and every question still counts.
+    pair = helpers.start_pair("evaluate", *flags, *helpers.as_flags(short))
+    leader, follower = map(helpers.finish, pair)
+    assert "accuracy" in leader and "accuracy" not in follower
+    ours = Predictions.read(output).rows
+    expected = dream_jax.evaluate(dream_jax.load(run, short), data, "test").rows
+    assert [(r.dialogue_id, r.question_index) for r in ours] == [
+        (r.dialogue_id, r.question_index) for r in expected
+    ]
+    np.testing.assert_allclose([r.scores for r in ours], [r.scores for r in expected], atol=1e-4)
+    return len(ours)
+
+
+def test_two_processes_score_a_file_of_one_question(tiny_run, sample, tmp_path):
+    data = helpers.write_dream(tmp_path / "one.json", sample[:1])
+    assert evaluate_on_two(tiny_run, data, tmp_path / "out") == 1
+
+
+def test_two_processes_score_each_test_question_once(tiny_run, real_data, tmp_path):
+    assert evaluate_on_two(tiny_run, real_data / "dream", tmp_path) == 2041
+
+
+def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
+    length = {"train.max_steps": 10_000, "train.checkpoint_every": 2}
+    flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run'}", "--config.mesh.fsdp=2"
+    pair, run = helpers.start_pair(*TRAIN, *flags), Run(tmp_path / "run")
+    helpers.wait_for(run.step_folders, *pair)
+    pair[1].send_signal(signal.SIGTERM)
+    leader, _ = map(helpers.finish, pair)
+    stopped = run.checkpoints()[-1].step
+    assert f"Stopped at step {stopped}." in leader
+
+    config = helpers.tiny({"train.max_steps": stopped + 5})
+    for folder in ("run", "alone"):
+        dream_jax.train(config, "sample", tmp_path / folder)
+    questions = helpers.logged(run.path, "questions")
+    assert questions == helpers.logged(tmp_path / "alone", "questions")
+    assert len({count for _, count in questions}) > 1
+
+
+def test_when_one_process_dies_the_other_fails(tmp_path):
+    pair = helpers.start_pair(
+        *TRAIN, "--config.train.max_steps=10000", f"--workdir={tmp_path}", "--config.mesh.fsdp=2"
+    )
+    helpers.wait_for(Run(tmp_path).step_folders, *pair)
+    pair[1].kill()
+    for process in pair:
+        helpers.finish(process, succeeds=False)
+
+
+def test_hosts_that_do_not_share_the_folder_are_refused(tmp_path):
+    pair = [
+        helpers.start(*TRAIN, f"--workdir={tmp_path / str(n)}", *flags)
+        for n, flags in enumerate(helpers.cluster_flags())
+    ]
+    for process in pair:
+        assert "do not share the run folder" in helpers.finish(process, succeeds=False)
