@@ -12,6 +12,10 @@ class DamagedError(UserError):
     """A file that we wrote is missing or corrupt, so an earlier checkpoint may stand in."""
 
 
+class DivergedError(UserError):
+    """A loss or a score is not finite. Other settings may still train, so a sweep goes on."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """An error that suggests the nearest known name or, failing that, lists them all."""
     known = sorted(known)

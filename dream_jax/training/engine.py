@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from dream_jax.data.types import Answer
-from dream_jax.errors import UserError
+from dream_jax.errors import DivergedError
 from dream_jax.nn.batches import BatchPlan, Examples
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
@@ -191,5 +191,5 @@ class Engine:
             for row, row_scores in zip(plan.rows, np.asarray(scores), strict=False):
                 answers.update(examples.answers(row, row_scores))
         if not all(math.isfinite(score) for each in answers.values() for score in each.scores):
-            raise UserError("The model's scores are not finite: its training has diverged.")
+            raise DivergedError("The model's scores are not finite: its training has diverged.")
         return [answers[n] for n in range(len(answers))]

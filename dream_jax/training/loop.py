@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from dream_jax.config import Config
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.errors import UserError
+from dream_jax.errors import DivergedError, UserError
 from dream_jax.nn.learner import Neural
 from dream_jax.storage.runs import Run
 from dream_jax.training import checkpoints, distributed
@@ -126,7 +126,7 @@ class Trainer:
     def _record(self, step: int, metrics: Metrics) -> None:
         values = {name: np.asarray(value).item() for name, value in metrics.items()}
         if not all(map(math.isfinite, values.values())):
-            raise UserError(
+            raise DivergedError(
                 f"The loss or its gradient is not finite at step {step}. Earlier checkpoints are "
                 "kept. Try a lower config.train.learning_rate in a new --workdir."
             )
