@@ -23,12 +23,14 @@ def main() -> None:
     cli.require("predictions")
     from dream_jax.errors import UserError
     from dream_jax.evaluation.ensemble import ensemble
-    from dream_jax.evaluation.predictions import Predictions, summary_table
+    from dream_jax.evaluation.predictions import Predictions, claim_output, summary_table
     from dream_jax.storage import files
 
     if FLAGS.output and files.as_path(FLAGS.output) in map(files.as_path, FLAGS.predictions):
         raise UserError("--output would overwrite one of --predictions. Name another folder.")
     members = list(map(Predictions.read, FLAGS.predictions))
+    if FLAGS.output:
+        claim_output(FLAGS.output)
     result = ensemble(members, FLAGS.mode)
     if FLAGS.output:
         result.write(FLAGS.output)

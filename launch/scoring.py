@@ -28,16 +28,14 @@ def start() -> "Split":
         raise UserError("Give either --config or --checkpoint. See --help.")
     cli.require("data")
     devices.start_jax()
-    from dream_jax.storage import files
+    from dream_jax.evaluation.predictions import claim_output
     from dream_jax.training import distributed
     from dream_jax.workflows.score import Split
 
     split = distributed.together(lambda: Split.load(FLAGS.data, FLAGS.split))
     distributed.check_same_everywhere("the data", [str(each) for each in split.questions])
-    if FLAGS.output:  # Find out now, and not after the scoring, that it cannot be written.
-        distributed.by_leader(
-            lambda: files.as_path(FLAGS.output).mkdir(parents=True, exist_ok=True)
-        )
+    if FLAGS.output:
+        distributed.by_leader(lambda: claim_output(FLAGS.output))
     return split
 
 

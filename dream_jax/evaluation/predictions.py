@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from etils import epath
+
 from dream_jax.data.types import Answer, Question, data_hash
 from dream_jax.errors import UserError
 from dream_jax.evaluation.statistics import accuracy_interval
 from dream_jax.evaluation.text_tables import markdown_table
-from dream_jax.storage import files
+from dream_jax.storage import files, outputs
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 1
@@ -70,7 +72,7 @@ class Predictions:
         return self.metrics.get("logits", self.metrics["config"]["system"] in _LOGITS_UNSTATED)
 
     def write(self, output: files.PathLike) -> None:
-        folder = files.as_path(output)
+        folder = claim_output(output)
         lines = (
             json.dumps({name: getattr(row, name) for name in row.__slots__}) for row in self.rows
         )
@@ -96,6 +98,15 @@ class Predictions:
         if len(rows) != metrics["count"]:
             raise UserError(f"{path} has {len(rows)} of its {metrics['count']} predictions.")
         return cls(rows, metrics)
+
+
+def claim_output(output: files.PathLike) -> epath.Path:
+    """Call before the scoring: it refuses a folder that `Predictions.write` would refuse."""
+    folder = files.as_path(output)
+    metrics = outputs.json_opening("format_version", "accuracy", "labelled", "truncated")
+    outputs.check_ours(folder / "metrics.json", metrics)
+    rows = outputs.json_opening("dialogue_id", "question_index", "scores", "prediction")
+    return outputs.claim(folder / "predictions.jsonl", rows).parent
 
 
 def check_same_data(systems: Sequence[Predictions]) -> None:
