@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 _Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
 _RESAMPLES = 10_000
+_ROUNDING = 1e-9  # Means over seeds are fractions, and equal sums of them must count as equal.
 
 
 class Comparison(NamedTuple):
@@ -41,6 +42,7 @@ def compare(
 ) -> Comparison:
     """The first system's accuracy less the second's, on the same questions.
 
+    Each holds, for every question, whether it was right, or the share of its seeds that were.
     The 95% interval is a bootstrap over dialogues. The two-sided p-value comes from swapping the
     systems within dialogues at random, which is exact if they are interchangeable.
     """
@@ -51,5 +53,20 @@ def compare(
     drawn = rng.multinomial(len(gains), count / count.sum(), resamples)
     low, high = np.quantile(drawn @ gain / (drawn @ size), [0.025, 0.975])
     swapped = (2 * rng.binomial(count, 0.5, (resamples, len(count))) - count) @ gain
-    p_value = (1 + np.sum(np.abs(swapped) >= abs(gains.sum()))) / (1 + resamples)
+    p_value = (1 + np.sum(np.abs(swapped) >= abs(gains.sum()) - _ROUNDING)) / (1 + resamples)
+    # Sampling cannot go below 1 / resamples, and a correction for many pairs needs to. Hoeffding's
+    # bound is never below the true value, so it takes over there.
+    if gains.any():
+        p_value = min(p_value, 2 * np.exp(-(gains.sum() ** 2) / (2 * gains @ gains)))
     return Comparison(float(gains.sum() / sizes.sum()), (float(low), float(high)), float(p_value))
+
+
+def holm(p_values: ArrayLike) -> list[float]:
+    """Corrects for the number of tests, by Holm's method.
+
+    The chance that any true tie gets a corrected value under 0.05 is then at most 5%.
+    """
+    p_values = np.asarray(p_values, float)
+    order = np.argsort(p_values)
+    corrected = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1)[np.argsort(order)].tolist()
