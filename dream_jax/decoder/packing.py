@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dream_jax.data.types import Answer
-from dream_jax.decoder.trees import Tree, empty_rows, option_columns, write_tree
+from dream_jax.decoder.trees import Tree, empty_rows, option_columns, write_row
 from dream_jax.nn.batches import BatchPlan, Row, group_rows
 
 
@@ -18,17 +18,24 @@ def row_length_for(size: int, base: int) -> int:
     return base * (3 * power // 4 if power >= 4 and needed <= 3 * power // 4 else power)
 
 
-def pack(sizes: Sequence[int], order: Sequence[int], base: int) -> dict[int, list[Row]]:
-    """Best-fit packing. Long trees open their rows first, so that short ones fill them up."""
+def pack(
+    sizes: Sequence[int], order: Sequence[int], base: int, prefix: int = 0
+) -> dict[int, list[Row]]:
+    """Best-fit packing. Long trees open their rows first, so that short ones fill them up.
+
+    A prefix opens every row, and takes at most half of it. Longer rows would repeat it less, but
+    would lose as much to attention.
+    """
+    lengths = [row_length_for(prefix + max(size, prefix), base) for size in sizes]
     rows: dict[int, list[Row]] = defaultdict(list)
     open_rows: dict[int, list[list[int]]] = {}  # By the room that is left in them.
     rooms: list[int] = []  # The keys of open_rows, sorted.
-    for tree in sorted(order, key=lambda tree: -row_length_for(sizes[tree], base)):
+    for tree in sorted(order, key=lambda tree: -lengths[tree]):
         tightest = bisect.bisect_left(rooms, sizes[tree])
         if tightest == len(rooms):
-            room = row_length_for(sizes[tree], base)
+            room = lengths[tree] - prefix
             row: list[int] = []
-            rows[room].append(row)
+            rows[lengths[tree]].append(row)
         else:
             room = rooms[tightest]
             row = open_rows[room].pop()
@@ -46,15 +53,23 @@ def pack(sizes: Sequence[int], order: Sequence[int], base: int) -> dict[int, lis
 class PackedTrees:
     """The decoder's `Examples`."""
 
-    def __init__(self, trees: Sequence[Tree], describe: Callable[[Tree], str], min_rows: int = 1):
-        self.trees = trees
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        describe: Callable[[Tree], str],
+        min_rows: int = 1,
+        marked: Sequence[str] = ("speakers",),
+    ):
+        """`marked` names the fields whose ids the trees carry."""
+        self.trees, self._marked = trees, marked
+        self.prefix = len(trees[0].trunk.prefix) if trees else 0
         self.sizes = [tree.size for tree in trees]
         self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
         self._describe, self._min_rows = describe, min_rows
 
     def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
         order = np.argsort(self.sizes)[::-1] if rng is None else rng.permutation(len(self.sizes))
-        packed = pack(self.sizes, order.tolist(), length)
+        packed = pack(self.sizes, order.tolist(), length, self.prefix)
         # A batch of longer rows has fewer, so that it needs about the same memory.
         fewest = min(rows, self._min_rows)
         return group_rows(
@@ -62,22 +77,25 @@ class PackedTrees:
         )
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
-        fields = empty_rows(len(rows), length)
+        fields = empty_rows(len(rows), length, self._marked)
         for n, row in enumerate(rows):
-            views = {name: values[n] for name, values in fields.items()}
-            at = 0
-            for tree in row:
-                at = write_tree(self.trees[tree], views, at)
+            if len(row):
+                views = {name: values[n] for name, values in fields.items()}
+                write_row([self.trees[tree] for tree in row], views, self._marked)
         return fields
 
     def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
-        at = 0
+        at = self.prefix
         for tree in row:
             for branch, columns in option_columns(self.trees[tree], at):
                 yield branch.index, Answer(tuple(scores[columns].tolist()), branch.truncated)
             at += self.sizes[tree]
 
     def show(self) -> str:
-        """The first short tree with two speakers in view, or else the shortest."""
-        telling = (t for t in self.trees if len(set(t.trunk.speakers) - {0}) > 1 and t.size < 200)
+        """The first short tree whose turns differ in their marks, or else the shortest."""
+        telling = (
+            t
+            for t in self.trees
+            if t.size < 200 and any(len(set(marks) - {0}) > 1 for marks in t.trunk.marks)
+        )
         return self._describe(next(telling, None) or min(self.trees, key=lambda tree: tree.size))

@@ -1,20 +1,17 @@
 """Lays out a dialogue, its questions and their options as one tree of tokens, depth first."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-OUTSIDE, TARGET, REST = 0, 1, 2  # The values of `speaker`.
-
-# What each token carries, and the value that padding has.
+# What each token carries beside its marks from fields.py, and the value that padding has.
 FIELDS = {
     "token": np.int32(0),
     "position": np.int32(0),  # Depth in the tree.
     "end": np.int32(0),  # The index just past the token's subtree.
     "parent": np.int32(0),  # The token that predicts it. A root is its own parent.
     "weight": np.float32(0),  # Its share of the language-model loss: 1 for a whole question.
-    "speakers": np.int32(OUTSIDE),
     "option_weight": np.float32(0),  # Its share of an option's log-likelihood.
     "question": np.int32(-1),  # On an option's last token: where its question starts.
     "is_answer": np.bool_(False),  # On the right option's last token.
@@ -23,10 +20,12 @@ FIELDS = {
 
 @dataclass(frozen=True)
 class Trunk:
-    """A dialogue as seen from one target speaker."""
+    """A dialogue as some of its questions see it."""
 
     tokens: tuple[int, ...]
-    speakers: tuple[int, ...]
+    marks: tuple[tuple[int, ...], ...]  # For each field, each token's id.
+    # What comes before it, such as shots. The trees of a row all grow from one copy.
+    prefix: tuple[int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Branch:
 
     index: int  # In the list of questions that was encoded.
     tokens: Sequence[int]
+    marks: Sequence[int]  # For each field, the id of all those tokens.
     options: Sequence[Sequence[int]]
     option_weights: Sequence[float]
     label: int | None
@@ -73,16 +73,17 @@ def grow_trees(trunk: Trunk, branches: Sequence[Branch], row_length: int) -> Ite
     yield Tree(trunk, held)
 
 
-def empty_rows(rows: int, length: int) -> dict[str, np.ndarray]:
+def empty_rows(rows: int, length: int, marked: Sequence[str]) -> dict[str, np.ndarray]:
     """Rows of padding, in which each token attends only to itself."""
-    fields = {name: np.full((rows, length), value) for name, value in FIELDS.items()}
+    values = FIELDS | dict.fromkeys(marked, np.int32(0))
+    fields = {name: np.full((rows, length), value) for name, value in values.items()}
     fields["parent"][:] = np.arange(length)
     fields["end"][:] = np.arange(length) + 1
     return fields
 
 
-def write_tree(tree: Tree, row: dict[str, np.ndarray], start: int) -> int:
-    """Writes the tree into a row of padding from `start` on, and returns where it stops."""
+def write_row(trees: Sequence[Tree], row: dict[str, np.ndarray], marked: Sequence[str]) -> None:
+    """Writes the prefix, and then each tree, into a row of padding."""
 
     def chain(at: int, tokens: Sequence[int], parent: int | None, end: int) -> slice:
         span = slice(at, at + len(tokens))
@@ -94,25 +95,31 @@ def write_tree(tree: Tree, row: dict[str, np.ndarray], start: int) -> int:
         row["parent"][at] = at if parent is None else parent
         return span
 
-    stop = start + tree.size
-    trunk = chain(start, tree.trunk.tokens, None, stop)
-    row["speakers"][trunk] = tree.trunk.speakers
-    at = trunk.stop
-    for branch in tree.branches:
-        fork = trunk.stop - 1 if tree.trunk.tokens else None
-        question = chain(at, branch.tokens, fork, at + branch.size)
-        at = question.stop
-        for n, tokens in enumerate(branch.options):
-            option = chain(at, tokens, question.stop - 1, at + len(tokens))
-            at = option.stop
-            predicted = row["position"][at - 1]  # Every token of the sequence but its root.
-            for span in (trunk, question, option):
-                row["weight"][span] += 1 / (len(branch.options) * predicted)
-            row["option_weight"][option] = branch.option_weights[n]
-            row["question"][at - 1] = question.start
-            row["is_answer"][at - 1] = n == branch.label
-    row["weight"][start:stop][row["position"][start:stop] == 0] = 0
-    return stop
+    at = len(trees[0].trunk.prefix)
+    prefix = chain(0, trees[0].trunk.prefix, None, at + sum(tree.size for tree in trees))
+    root = at - 1 if at else None
+    for tree in trees:
+        trunk = chain(at, tree.trunk.tokens, root, at + tree.size)
+        for name, marks in zip(marked, tree.trunk.marks, strict=True):
+            row[name][trunk] = marks
+        at = trunk.stop
+        for branch in tree.branches:
+            fork = trunk.stop - 1 if tree.trunk.tokens else root
+            question = chain(at, branch.tokens, fork, at + branch.size)
+            for name, mark in zip(marked, branch.marks, strict=True):
+                row[name][question] = mark
+            at = question.stop
+            for n, tokens in enumerate(branch.options):
+                option = chain(at, tokens, question.stop - 1, at + len(tokens))
+                at = option.stop
+                predicted = row["position"][at - 1]  # Every token of the sequence but its root.
+                share = 1 / (len(branch.options) * predicted)
+                for span in (prefix, trunk, question, option):
+                    row["weight"][span] += share
+                row["option_weight"][option] = branch.option_weights[n]
+                row["question"][at - 1] = question.start
+                row["is_answer"][at - 1] = n == branch.label
+    row["weight"][row["position"] == 0] = 0
 
 
 def option_columns(tree: Tree, start: int) -> Iterator[tuple[Branch, list[int]]]:

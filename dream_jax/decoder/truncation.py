@@ -1,21 +1,20 @@
 """Chooses what survives of a dialogue that passes the context or the user's budget."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dream_jax.data.types import Dialogue, Question
+from dream_jax.data.types import Question
 from dream_jax.lexical.relevance import turn_relevance
 
 Turns = Sequence[list[int]]  # The tokens of each turn.
 
 
 def shorten(
-    questions: Sequence[Question], turns: Mapping[Dialogue, Turns], rooms: Sequence[int], how: str
+    questions: Sequence[Question], turns: Sequence[Turns], rooms: Sequence[int], how: str
 ) -> dict[int, Turns]:
     """What is kept of each turn, for just those questions whose dialogue does not fit its room."""
-    sizes = {dialogue: sum(map(len, ids)) for dialogue, ids in turns.items()}
-    overlong = [n for n, each in enumerate(questions) if sizes[each.dialogue] > rooms[n]]
+    overlong = [n for n, own in enumerate(turns) if sum(map(len, own)) > rooms[n]]
     if how == "relevant" and overlong:
         relevance = turn_relevance([questions[n] for n in overlong])
         orders = [np.argsort(-each, kind="stable").tolist() for each in relevance]
@@ -23,7 +22,7 @@ def shorten(
         step = 1 if how == "start" else -1
         orders = [list(range(len(questions[n].dialogue.turns)))[::step] for n in overlong]
     return {
-        n: _fill(turns[questions[n].dialogue], order, rooms[n], keep_end=how == "end")
+        n: _fill(turns[n], order, rooms[n], keep_end=how == "end")
         for n, order in zip(overlong, orders, strict=True)
     }
 
