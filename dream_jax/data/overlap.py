@@ -1,0 +1,159 @@
+"""Finds the dialogues of one set that recur in another, exactly or reworded.
+
+A dialogue is reduced to its letters, and a *piece* is any few consecutive ones. An index of sampled
+pieces proposes a few candidates for each dialogue, and only those are compared in full. The work
+for one dialogue is bounded by its own length, so the whole grows linearly.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dream_jax.data.types import Dialogue
+
+THRESHOLD = 0.45  # The similarity from which a dialogue recurs.
+
+_PIECE = 10  # Letters: a little over two English words.
+_PART, _PART_STEP = 3000, 2500  # A longer text holds too many pieces by chance, so it is cut up.
+_SHARE_SAMPLED, _FEWEST_SAMPLED = 1 / 8, 96  # Of a text's pieces.
+_CANDIDATES, _HOLDERS = 3, 16  # Texts compared with each, and texts looked at for one piece.
+_NUMBER = np.uint64(2**24 - 1)  # The low bits of an index entry number a text, beside a piece.
+_MULTIPLIERS = np.random.PCG64(0).random_raw(_PIECE) | np.uint64(1)
+# A label that was left in the text, as when a file has a whole dialogue on one line.
+_LABEL = re.compile(r"([.!?\n\u3002]) ?\w++(?: \w++)? ?:(?!\d)")
+
+
+class Match(NamedTuple):
+    dialogue: Dialogue
+    other: Dialogue
+    similarity: float  # The share of the shorter one's letters that lie in pieces of the longer.
+    exact: bool  # They have the same letters.
+
+
+def find_overlap(dialogues: Iterable[Dialogue], others: Iterable[Dialogue]) -> list[Match]:
+    """One match for each of `dialogues` that recurs among `others`, in order."""
+    ours = {each: _letters(each) for each in dict.fromkeys(dialogues)}
+    theirs: dict[str, Dialogue] = {}
+    for each in dict.fromkeys(others):
+        theirs.setdefault(_letters(each), each)
+    theirs.pop("", None)
+    if not ours or not theirs:
+        return []
+    stock = np.union1d(_boilerplate(list(dict.fromkeys(ours.values()))), _boilerplate(list(theirs)))
+    owners = {part: each for text, each in theirs.items() for part in _parts(text, stock)}
+    index = _Index(list(owners))
+    matches = []
+    for dialogue, text in ours.items():
+        if text in theirs:
+            matches.append(Match(dialogue, theirs[text], 1.0, exact=True))
+        elif found := [pair for part in _parts(text, stock) if (pair := index.match(part))]:
+            similarity, part = max(found)
+            matches.append(Match(dialogue, owners[part], similarity, exact=False))
+    return matches
+
+
+class _LetterTable(dict[int, str | None]):
+    def __missing__(self, code: int) -> str | None:
+        # A Chinese, Japanese or Korean character says about as much as three letters.
+        repeats = 3 if unicodedata.east_asian_width(chr(code)) == "W" else 1
+        self[code] = chr(code) * repeats if chr(code).isalnum() else None
+        return self[code]
+
+
+_LETTERS = _LetterTable()
+
+
+def _letters(dialogue: Dialogue) -> str:
+    """What is said, without case, spaces, punctuation or speaker labels."""
+    text = unicodedata.normalize("NFKC", "".join(f"\n{turn.text}" for turn in dialogue.turns))
+    return (_LABEL.sub(r"\1", text) if ":" in text else text).casefold().translate(_LETTERS)
+
+
+def _pieces(text: str) -> np.ndarray:
+    """A hash of the piece that starts at each letter."""
+    if len(text) < _PIECE:
+        return np.zeros(0, np.uint64)
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.uint64)
+    return np.correlate(codes, _MULTIPLIERS) & ~_NUMBER
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """Like np.unique, which is several times slower on short arrays."""
+    values = np.sort(values)
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
+
+
+def _among(pieces: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each piece, whether it is one of the `known`, which are sorted."""
+    return known.take(known.searchsorted(pieces), mode="clip") == pieces
+
+
+def _covered(pieces: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each letter, whether it lies in one of the `known` pieces."""
+    return np.convolve(_among(pieces, known), np.ones(_PIECE, np.float32)) > 0
+
+
+def _boilerplate(texts: Sequence[str]) -> np.ndarray:
+    """The pieces that at least ten texts hold, and 2% of all, going by up to 1,000 of them."""
+    sample = [texts[n] for n in np.random.default_rng(0).permutation(len(texts))[:1000]]
+    held = [_distinct(_pieces(text[:_PART] + text[_PART:][-_PART:])) for text in sample]
+    pieces, counts = np.unique(np.concatenate(held), return_counts=True)
+    return pieces[counts >= max(10, 0.02 * len(sample))]
+
+
+def _parts(text: str, boilerplate: np.ndarray) -> Iterator[str]:
+    """What is compared of a text: its own stretches if it has boilerplate, in bounded parts."""
+    if len(text) < _PIECE:
+        return
+    if len(boilerplate) and _among((pieces := _pieces(text))[::5], boilerplate).mean() > 0.25:
+        stretches = re.finditer(b"\0{30,}", _covered(pieces, boilerplate).tobytes())
+        own = "".join(text[each.start() : each.end()] for each in stretches)
+        # With next to nothing of its own, it is one of many near copies, and counts whole.
+        text = own if len(own) > 0.1 * len(text) else text
+    last = max(0, len(text) - _PART)
+    for start in (*range(0, last, _PART_STEP), last):
+        yield text[start : start + _PART]
+
+
+def _sample(pieces: np.ndarray) -> np.ndarray:
+    """The lowest hashes, so that two texts tend to keep the same ones of what they share."""
+    return _distinct(pieces)[: max(_FEWEST_SAMPLED, int(_SHARE_SAMPLED * len(pieces)))]
+
+
+class _Index:
+    def __init__(self, texts: Sequence[str]):
+        self._texts, self._lengths = texts, np.array(list(map(len, texts)))
+        entries = [_sample(_pieces(text)) | np.uint64(n) for n, text in enumerate(texts)]
+        self._entries = np.concatenate([np.zeros(0, np.uint64), *entries])
+        self._entries.sort()
+
+    def match(self, text: str) -> tuple[float, str] | None:
+        """The similarity to the likeliest indexed text that passes the threshold, and that text."""
+        pieces = _pieces(text)
+        for other in self._candidates(pieces):
+            shorter, longer = sorted([pieces, _pieces(other)], key=len)
+            covered = _covered(shorter, np.sort(longer))
+            # A very short text counts as longer, or one stock phrase would make it recur.
+            size = max(len(covered), 60, min(100, max(len(text), len(other))))
+            if (similarity := np.count_nonzero(covered) / size) >= THRESHOLD:
+                return float(similarity), other
+        return None
+
+    def _candidates(self, pieces: np.ndarray) -> list[str]:
+        """Each sampled piece has one vote, which it divides between the texts that hold it."""
+        sample = _sample(pieces)
+        starts = self._entries.searchsorted(sample)
+        counts = self._entries.searchsorted(sample | _NUMBER, "right") - starts
+        piece, nth = np.nonzero(np.arange(_HOLDERS) < counts[:, None])
+        holders = self._entries[starts[piece] + nth] & _NUMBER
+        numbers, voted_for, shared = np.unique(holders, return_inverse=True, return_counts=True)
+        votes = np.bincount(voted_for, 1 / counts[piece])
+        lengths = self._lengths[numbers]
+        sampled = np.clip(_FEWEST_SAMPLED / np.maximum(lengths, len(pieces)), _SHARE_SAMPLED, 1)
+        # Even a thorough rewording keeps more than a twentieth of what a copy would share.
+        likely = shared > 0.05 * sampled * np.minimum(lengths, len(pieces))
+        ranked = numbers[likely][np.argsort(-votes[likely], kind="stable")]
+        return [self._texts[n] for n in ranked[:_CANDIDATES]]
