@@ -26,7 +26,8 @@ def main() -> None:
     from dream_jax.workflows.reproduce import NEURAL, QUICK, Reproduction
 
     names = dict.fromkeys([*(FLAGS.systems or QUICK), *NEURAL * FLAGS.neural])
-    reproduction = Reproduction(FLAGS.data, FLAGS.workdir, FLAGS.seeds, cli.config_overrides())
+    overrides = cli.config_overrides()
+    reproduction = Reproduction(FLAGS.data, FLAGS.workdir, FLAGS.seeds, overrides, FLAGS.plugin)
     print(reproduction.run(list(names), FLAGS.ablations))
 
 

@@ -5,21 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from etils import epath
-
-from dream_jax import systems
+from dream_jax import plugins as plugin_files
 from dream_jax.config import config_names, load_config
-from dream_jax.console import say
-from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.paper import TABLE_8, TABLE_9
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.text_tables import markdown_table
-from dream_jax.storage import files
-from dream_jax.storage.runs import find_checkpoint
-from dream_jax.workflows.score import Split, score
-from dream_jax.workflows.train import train
+from dream_jax.storage import files, outputs, runs
+from dream_jax.workflows.trials import Diverged, Trial, Worker
 
 QUICK = ("random", "wm", "sw", "dsw", "dswpp", "gbdtpp")
 NEURAL = ("sar", "gar", "comatch", "ftlm", "ftlmpp")
@@ -28,24 +22,34 @@ _UNSEEDED = ("random", "wm", "sw", "dsw", "dswpp")  # Choosing among guesses wou
 
 @dataclass(frozen=True)
 class Result:
-    dev: list[Predictions]  # One for each seed.
+    dev: Sequence[Predictions | Diverged]  # One for each seed.
+    trials: Sequence[Trial] = ()
     test: Predictions | None = None  # Of the seed that is best on dev.
 
     @property
-    def ranking(self) -> list[int]:
-        return sorted(range(len(self.dev)), key=lambda seed: -self.dev[seed].metrics["accuracy"])
+    def ranked(self) -> dict[int, Predictions]:
+        """The seeds that did not diverge, with the best on dev first."""
+        scored = [pair for pair in enumerate(self.dev) if isinstance(pair[1], Predictions)]
+        return dict(sorted(scored, key=lambda pair: -pair[1].metrics["accuracy"]))
+
+    def best(self, count: int) -> list[Trial]:
+        return [self.trials[seed] for seed in self.ranked][:count]
 
 
 class Reproduction:
-    """Every step leaves its result in the folder, and is skipped when that is already there."""
+    """A sweep over seeds for each row of the paper's tables, which reports a row's best seed."""
 
     def __init__(
-        self, data: str, workdir: files.PathLike, seeds: int, overrides: Mapping[str, Any]
+        self,
+        data: str,
+        workdir: files.PathLike,
+        seeds: int,
+        overrides: Mapping[str, Any],
+        plugins: plugin_files.Files = (),
     ):
-        self.data, self.folder = data, files.as_path(workdir)
-        self.seeds, self.overrides = seeds, overrides
-        self.splits = {name: Split.load(data, name) for name in ("dev", "test")}
-        if self.splits["dev"].name is None:
+        self.data, self.folder, self.worker = data, files.as_path(workdir), Worker(data)
+        self.seeds, self.overrides, self.plugins = seeds, overrides, plugins
+        if "test" not in self.worker.splits:
             raise UserError("This needs train, dev and test splits. Give a folder as --data.")
         self.results: dict[str, Result] = {}
 
@@ -53,16 +57,14 @@ class Reproduction:
         """Returns the tables, which tables.md also holds as they fill."""
         for name in set(names) - set(TABLE_8).intersection(config_names()):
             raise unknown_name("system", name, QUICK + NEURAL)
+        outputs.claim(self.folder / "tables.md", r"\A## Table 8: accuracy \(%\) on ")
         for name in names:
             result = self._train(name, name, {})
-            self._keep(name, Result(result.dev, self._score(name, result.ranking[0], "test")))
-        if "ftlmpp" in names and self.seeds >= 3:
-            members = [("ftlmpp", seed) for seed in self.results["ftlmpp"].ranking[:3]]
-            self._vote("3-ftlmpp", members)
+            self._keep(name, Result(result.dev, result.trials, *self.worker.test(result.best(1))))
+        if "ftlmpp" in names and len(three := self.results["ftlmpp"].best(3)) == 3:
+            self._vote("3-ftlmpp", three)
             if "gbdtpp" in names:
-                self._vote(
-                    "gbdtpp-3-ftlmpp", [("gbdtpp", self.results["gbdtpp"].ranking[0]), *members]
-                )
+                self._vote("gbdtpp-3-ftlmpp", self.results["gbdtpp"].best(1) + three)
         for system, without, overrides, _ in TABLE_9 if ablations else []:
             if system in names:
                 key = _ablation_key(system, without)
@@ -74,36 +76,23 @@ class Reproduction:
         self.results[key] = result
         files.write_text(self.folder / "tables.md", self.tables())
 
-    def _run_folder(self, key: str, seed: int) -> epath.Path:
-        return self.folder / key / f"seed{seed}"
-
     def _train(self, key: str, system: str, overrides: Mapping[str, Any]) -> Result:
-        dev = []
-        for seed in range(1 if system in _UNSEEDED else self.seeds):
-            say(f"{key}, seed {seed}")
-            settings = {**self.overrides, **overrides, "name": key, "train.seed": seed}
-            if not train(load_config(system, settings), self.data, self._run_folder(key, seed)):
-                raise KeyboardInterrupt
-            dev.append(self._score(key, seed, "dev"))
-        return Result(dev)
+        settings = {**self.overrides, **overrides, "name": key}
+        trials = [
+            Trial(
+                load_config(system, settings | {"train.seed": seed}, self.plugins),
+                runs.Run(self.folder / key / f"seed{seed}"),
+            )
+            for seed in range(1 if system in _UNSEEDED else self.seeds)
+        ]
+        return Result(self.worker.dev(trials), trials)
 
-    def _score(self, key: str, seed: int, split: str) -> Predictions:
-        run = self._run_folder(key, seed)
-        if (run / split / "metrics.json").exists():
-            saved = Predictions.read(run / split)
-            current = data_hash(self.splits[split].questions), find_checkpoint(run).step
-            if (saved.metrics["data_hash"], saved.metrics["step"]) == current:
-                return saved
-        predictions = score(systems.load(run), self.splits[split])
-        predictions.write(run / split)
-        return predictions
-
-    def _vote(self, key: str, members: Sequence[tuple[str, int]]) -> None:
-        voted = {}
-        for split in self.splits:
-            voted[split] = ensemble([self._score(*member, split) for member in members], "vote")
-            voted[split].write(self.folder / key / split)
-        self._keep(key, Result([voted["dev"]], voted["test"]))
+    def _vote(self, key: str, members: Sequence[Trial]) -> None:
+        dev = ensemble([Predictions.read(each.run.path / "dev") for each in members], "vote")
+        test = ensemble(self.worker.test(members), "vote")
+        dev.write(self.folder / key / "dev")
+        test.write(self.folder / key / "test")
+        self._keep(key, Result([dev], test=test))
 
     def tables(self) -> str:
         ours = ["Dev, each seed", "Dev, mean", "Dev, selected"]
@@ -120,7 +109,7 @@ class Reproduction:
             )
         notes = []
         for key, result in self.results.items():
-            metrics = result.dev[0].metrics
+            metrics = next((each.metrics for each in result.ranked.values()), {})
             if key in TABLE_8 and (metrics.get("resources") or metrics.get("left_out")):
                 used = [
                     r["source"] if isinstance(r, dict) else r for r in metrics["resources"].values()
@@ -150,6 +139,9 @@ def _with_interval(predictions: Predictions) -> str:
 def _dev_cells(result: Result | None) -> list[str]:
     if result is None:
         return ["not run", "", ""]
-    each = [100 * predictions.metrics["accuracy"] for predictions in result.dev]
-    selected = _with_interval(result.dev[result.ranking[0]])
-    return [", ".join(f"{x:.1f}" for x in each), f"{statistics.mean(each):.1f}", selected]
+    if not (ranked := result.ranked):
+        return ["diverged", "", ""]
+    percent = {seed: 100 * each.metrics["accuracy"] for seed, each in ranked.items()}
+    seeds = (f"{percent[n]:.1f}" if n in percent else "diverged" for n in range(len(result.dev)))
+    mean = f"{statistics.mean(percent.values()):.1f}" if len(percent) == len(result.dev) else ""
+    return [", ".join(seeds), mean, _with_interval(next(iter(ranked.values())))]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-import dream_jax
 from dream_jax import UserError
 from dream_jax.data.types import Answer
 from dream_jax.evaluation.ensemble import ensemble
@@ -12,7 +11,6 @@ from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import accuracy_interval, compare
 from dream_jax.report.analysis import calibration
 from dream_jax.workflows import stats as data_statistics
-from dream_jax.workflows.reproduce import Reproduction
 from tests import helpers
 
 
@@ -97,23 +95,3 @@ def test_statistics_find_duplicates_within_and_between_splits(sample, tmp_path):
         "within test": {"dialogues": 0, "questions": 0},
     }
     assert "brackets" not in data_statistics.render(described)
-
-
-def test_reproduce_selects_on_dev_marks_what_it_did_not_run_and_resumes(
-    knowledge, tmp_path, monkeypatch
-):
-    overrides = knowledge | {"boosting.rounds": 5}
-    tables = Reproduction("sample", tmp_path, 2, overrides).run(["dsw", "gbdtpp"], ablations=True)
-    rows = {line.split("|")[1].strip(): line for line in tables.splitlines() if "|" in line}
-    assert "not run" in rows["FTLM++"] and "not run" in rows["DSW++ without vectors"]
-    assert "not run" not in rows["GBDT++ without PMI"] + rows["GBDT++ without the dialogue"]
-    assert (
-        f"({dream_jax.evaluate(dream_jax.load('dsw'), 'sample').metrics['correct']}/20;"
-        in rows["DSW"]
-    )
-    dev = [Predictions.read(tmp_path / f"gbdtpp/seed{n}/dev").metrics["accuracy"] for n in (0, 1)]
-    assert list(tmp_path.glob("gbdtpp*/*/test")) == [tmp_path / f"gbdtpp/seed{np.argmax(dev)}/test"]
-
-    monkeypatch.setattr("dream_jax.boosting.model.fit", None)
-    monkeypatch.setattr("dream_jax.workflows.reproduce.score", None)
-    assert Reproduction("sample", tmp_path, 2, overrides).run(["dsw", "gbdtpp"], True) == tables

@@ -1,0 +1,41 @@
+"""Trains a grid of settings with several seeds each, chooses on dev, and tests the winner.
+
+Repeating the command resumes it. Several copies of it that share --workdir divide the runs.
+
+Example:
+  dream-jax sweep --config=cpu --data=dream --workdir=runs/rates --seeds=3 \\
+      --grid=train.learning_rate=1e-4,3e-4 --grid=model.speaker_embedding=true,false
+"""
+
+from absl import flags
+
+from dream_jax.errors import UserError
+from dream_jax.launch import cli, data_flags, devices
+
+cli.define_config_flags()
+data_flags.define(split=False)
+flags.DEFINE_string("workdir", None, "A folder for the runs, sweep.md and sweep.json.")
+flags.DEFINE_multi_string("grid", [], "KEY=V1,V2: a config key and its values. May be repeated.")
+flags.DEFINE_integer("seeds", 3, "How many each setting gets, from train.seed up.", lower_bound=1)
+flags.DEFINE_boolean("train", True, "--notrain scores each setting as it stands, as for prompts.")
+flags.DEFINE_boolean("test", True, "--notest leaves the test split alone, while you explore.")
+FLAGS = flags.FLAGS
+
+
+def main() -> None:
+    cli.require("config", "data", "workdir")
+    config = cli.config()
+    devices.start_jax()
+    from dream_jax.evaluation.sweep_table import render
+    from dream_jax.workflows.sweep import parse_grid, sweep
+
+    grid = parse_grid(FLAGS.grid)
+    result = sweep(config, grid, FLAGS.seeds, FLAGS.data, FLAGS.workdir, FLAGS.train, FLAGS.test)
+    print(f"\n{render(result)}")
+    if not result["winner"]:
+        raise UserError("No setting trained with every seed. Try a lower train.learning_rate.")
+    print(f"The winner's runs are in {FLAGS.workdir.rstrip('/')}/{result['winner']}")
+
+
+if __name__ == "__main__":
+    cli.run(main)
