@@ -12,7 +12,7 @@ from dream_jax.evaluation.predictions import Predictions, check_same_data
 
 
 def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> Predictions:
-    """Probabilities are the softmax of a member's scores.
+    """Probabilities are the softmax of a member's scores, over its temperature if it has one.
 
     Under `vote` an option scores its votes plus its mean probability, which settles ties. Under
     `mean` it scores the log of that probability.
@@ -21,8 +21,10 @@ def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> P
         raise UserError("An ensemble needs at least two prediction folders, with commas between.")
     check_same_data(members)
     combined = []
+    temperatures = [[member.metrics.get("temperature", 1)] for member in members]
     for rows in zip(*(member.rows for member in members), strict=True):
-        scores = logsumexp(log_softmax([row.scores for row in rows], 1), 0) - np.log(len(rows))
+        logits = np.divide([row.scores for row in rows], temperatures)
+        scores = logsumexp(log_softmax(logits, 1), 0) - np.log(len(rows))
         if mode == "vote":
             votes = np.bincount([row.prediction for row in rows], minlength=len(scores))
             scores = votes + np.exp(scores)

@@ -1,0 +1,32 @@
+"""Fits a temperature on dev, and stores it with the checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dream_jax import systems
+from dream_jax.data.sources import require_answers
+from dream_jax.evaluation import calibration
+from dream_jax.storage import files, outputs, runs
+from dream_jax.workflows.score import Split, score
+
+
+def calibrate(
+    checkpoint: runs.Checkpoint, data: files.PathLike, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns what it stored."""
+    split = Split.load(data, "dev")
+    require_answers(split.questions, data, "A temperature is fitted to known answers.")
+    opening = outputs.json_opening("format_version", "temperature")
+    path = outputs.claim(checkpoint.path / calibration.FILE, opening)
+    system = systems.from_checkpoint(checkpoint, overrides)
+    scored = score(system, split)
+    record = {
+        "format_version": calibration.FORMAT_VERSION,
+        **calibration.fit(scored.rows),
+        "questions": len(scored.rows),
+        **{key: scored.metrics[key] for key in ("accuracy", "data", "data_hash")},
+        "reading": calibration.reading(system.config),
+    }
+    runs.Checkpoint.open(checkpoint.path)  # Refuses if a trainer has removed the step meanwhile.
+    files.write_json(path, record)
+    return record
