@@ -19,23 +19,40 @@ class Step(NamedTuple):
 
 
 class Schedule:
+    """Where epochs differ, each still takes the steps that epoch 0's questions would take in it.
+
+    So starting or resuming encodes no epoch but the first and the one in hand. The price is that
+    an epoch that packs into a few batches more leaves its last out, and one that packs into fewer
+    repeats its first. Batches come in random order, so that favours no set.
+    """
+
     def __init__(self, learner: Learner, data: TrainingData):
-        self._config = config = learner.config.train
+        self._learner, self._data, self._config = learner, data, learner.config.train
         self.examples = learner.encode(data.epoch(0))
-        self.total = config.max_steps or sum(len(self.epoch(n)[1]) for n in range(config.epochs))
+        self.total = self._config.max_steps or sum(map(self._length, range(self._config.epochs)))
+
+    def _plan(self, examples: Examples, epoch: int) -> list[BatchPlan]:
+        rng = np.random.default_rng([self._config.seed, epoch])
+        return examples.plan(self._config.rows, self._config.row_length, rng)
+
+    def _length(self, epoch: int) -> int:
+        return len(self._plan(self.examples, epoch))
 
     def epoch(self, number: int) -> tuple[Examples, list[BatchPlan]]:
-        rng = np.random.default_rng([self._config.seed, number])
-        return self.examples, self.examples.plan(self._config.rows, self._config.row_length, rng)
+        if number == 0 or not self._data.varies:
+            return self.examples, self._plan(self.examples, number)
+        examples = self._learner.encode(self._data.epoch(number))
+        plans = itertools.cycle(self._plan(examples, number))
+        return examples, list(itertools.islice(plans, self._length(number)))
 
     def steps(self, done: int) -> Iterator[Step]:
         """The steps after `done`. Resuming needs no state but that number."""
-
-        def from_the_start() -> Iterator[Step]:
-            numbers = itertools.count(1)
-            for epoch in itertools.count():
+        epoch = before = 0
+        while max(before, done) < self.total:
+            length = self._length(epoch)
+            if before + length > done:
                 examples, plans = self.epoch(epoch)
                 for n, plan in enumerate(plans, start=1):
-                    yield Step(next(numbers), examples, plan, epoch + n / len(plans))
-
-        return itertools.islice(from_the_start(), done, self.total)
+                    if done < before + n <= self.total:
+                        yield Step(before + n, examples, plan, epoch + n / length)
+            epoch, before = epoch + 1, before + length

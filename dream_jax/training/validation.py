@@ -1,4 +1,4 @@
-"""Dev accuracy during a run, with DSW's on the same questions beside it."""
+"""Dev accuracy during a run, with DSW's beside it, and that of each other set of a mixture."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from dream_jax.config import TrainConfig
 from dream_jax.data.mixtures import TrainingData
+from dream_jax.data.option_order import averaged, rotations
 from dream_jax.data.types import Answer, Question, accuracy
 from dream_jax.nn.parameters import Params
 from dream_jax.training.engine import Engine
@@ -24,30 +25,52 @@ def fixed_subset(questions: Sequence[Question], count: int) -> Sequence[Question
     return sorted(questions, key=lambda question: rank[question.dialogue])[:count]
 
 
+class _DevSet:
+    """Encoded once, and answered as `evaluate` would answer it."""
+
+    def __init__(self, engine: Engine, questions: Sequence[Question]):
+        self._engine, self._rotate = engine, engine.learner.config.rotate_options
+        self.questions = asked = fixed_subset(questions, engine.config.eval_questions)
+        self._examples = engine.learner.encode(rotations(asked) if self._rotate else asked)
+
+    def answers(self, params: Params) -> list[Answer]:
+        answers = self._engine.answer(params, self._examples)
+        return averaged(self.questions, answers) if self._rotate else answers
+
+
 class Validator:
     def __init__(self, engine: Engine, data: TrainingData, baseline: Baseline):
-        self._engine, self._baseline_answers = engine, baseline
-        self._questions = fixed_subset(data.dev, engine.config.eval_questions)
-        self._examples = engine.learner.encode(self._questions)
+        self._baseline_answers = baseline
+        self._main = _DevSet(engine, data.dev) if data.dev else None
+        self._others = {name: _DevSet(engine, dev) for name, dev in data.other_dev.items()}
 
     @functools.cached_property
     def _baseline(self) -> float:
-        return accuracy(self._questions, self._baseline_answers(self._questions))
+        assert self._main
+        return accuracy(self._main.questions, self._baseline_answers(self._main.questions))
 
     def measure(self, params: Params) -> dict[str, Any]:
-        answers = self._engine.answer(params, self._examples)
-        return {
-            "dev_accuracy": accuracy(self._questions, answers),
-            "dev_loss": option_loss(self._questions, answers),
-            "dev_count": len(answers),
-            "dsw_accuracy": self._baseline,
-        }
+        measured: dict[str, Any] = {}
+        if self._main:
+            answers = self._main.answers(params)
+            measured = {
+                "dev_accuracy": accuracy(self._main.questions, answers),
+                "dev_loss": option_loss(self._main.questions, answers),
+                "dev_count": len(answers),
+                "dsw_accuracy": self._baseline,
+            }
+        for name, dev in self._others.items():
+            measured[f"dev_accuracy/{name}"] = accuracy(dev.questions, dev.answers(params))
+            measured[f"dev_count/{name}"] = len(dev.questions)
+        return measured
 
     def describe(self, measured: dict[str, Any]) -> str:
-        return (
-            f"dev accuracy {measured['dev_accuracy']:.1%}, DSW {measured['dsw_accuracy']:.1%}, "
-            f"on {measured['dev_count']:,} questions."
-        )
+        main = "dev accuracy {dev_accuracy:.1%}, DSW {dsw_accuracy:.1%}, on {dev_count:,} questions"
+        parts = [main.format_map(measured)] if self._main else []
+        for name, dev in self._others.items():
+            share = measured[f"dev_accuracy/{name}"]
+            parts.append(f"{share:.1%} on {len(dev.questions):,} dev questions of {name}")
+        return "; ".join(parts) + "."
 
 
 def option_loss(questions: Sequence[Question], answers: Sequence[Answer]) -> float:

@@ -1,0 +1,83 @@
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dream_jax
+from dream_jax.data.mixtures import TrainingData
+from dream_jax.data.option_order import answer_rotated, order_metrics, rotations
+from dream_jax.data.types import Answer
+from dream_jax.systems import new_learner
+from tests import helpers
+
+
+def every_order(question):
+    return [
+        dataclasses.replace(question, options=options, label=None)
+        for options in itertools.permutations(question.options)
+    ]
+
+
+def by_text(question, answer):
+    scores = sorted(zip(question.options, answer.scores, strict=True))
+    return question.options[answer.prediction], *scores, answer.truncated
+
+
+def test_shuffling_is_seeded_fair_and_keeps_the_answer(sample):
+    data = TrainingData(sample, [], shuffle_options=True)
+    epochs = [data.epoch(n) for n in range(30)]
+    assert epochs[4] == data.epoch(4) != epochs[5]
+    assert epochs[4] != dataclasses.replace(data, seed=1).epoch(4)
+    for before, after in zip(sample, epochs[0], strict=True):
+        assert sorted(before.options) == sorted(after.options)
+        assert before.options[before.label] == after.options[after.label]
+    places = Counter(question.label for epoch in epochs for question in epoch)
+    assert [places[n] for n in range(3)] == pytest.approx([600] * 3, abs=60)
+
+
+def test_rotations_cancel_a_taste_for_the_first_place():
+    def score(questions):
+        return [
+            Answer(tuple(len(o) + 3 * (n == 0) for n, o in enumerate(q.options))) for q in questions
+        ]
+
+    asked = helpers.questions(["M: Hi."], ["Close?", "bb", "ccc", "a"], ["Clear?", "a", "b" * 9])
+    answers = answer_rotated(score, asked)
+    assert [answer.scores for answer in answers] == [(3, 4, 2), (2.5, 10.5)]
+    assert order_metrics(answers) == {"order_dependent": 1}
+    assert order_metrics(score(asked)) == {}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from("wxyz"), min_size=2, max_size=4), st.sampled_from([0, 1, -1e12]))
+def test_no_order_changes_the_answer_even_with_ties_and_twins(options, scale):
+    def fickle(question):
+        rng = np.random.default_rng(list(map(ord, question.options)))
+        return Answer(tuple(scale * rng.integers(2, size=len(options))), rng.random() < 0.3)
+
+    asked = every_order(helpers.questions(["M: Hi."], ["Who?", *options])[0])
+    answers = answer_rotated(lambda some: list(map(fickle, some)), asked)
+    assert len(set(map(by_text, asked, answers))) == 1
+
+
+def test_a_decoder_that_reads_the_list_of_options_no_longer_minds_their_order(sample):
+    keys = {"model.list_options": True, "model.max_tokens": 100, "model.truncation": "relevant"}
+    system = dream_jax.load(helpers.tiny(keys))
+    files = list(zip(*map(every_order, sample[:4]), strict=True))
+
+    def distinct(answer):
+        return {tuple(map(by_text, each, answer(each))) for each in files}
+
+    assert len(distinct(system.answer)) == 6
+    (rotated,) = distinct(functools.partial(answer_rotated, system.answer))
+    assert any(truncated for *_, truncated in rotated)
+
+
+def test_rotations_share_the_dialogue(sample):
+    learner = new_learner(helpers.tiny({"model.list_options": True, "train.row_length": 8192}))
+    assert len(learner.encode(rotations(sample)).trees) == len(learner.encode(sample).trees)
