@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUN ?= runs/quickstart
 OUT ?= speed.json
+KILLS ?= 20
 
 .PHONY: quickstart test lint bench soak requirements
 
@@ -29,7 +30,7 @@ bench: .venv/torch
 	$(BIN)/python -m benchmarks.speed --data="$(DATA)" --output="$(OUT)" $(if $(PARTS),--parts=$(PARTS))
 
 soak: .venv/installed
-	$(BIN)/python -m benchmarks.soak --kills=20
+	$(BIN)/python -m benchmarks.soak --kills=$(KILLS)
 
 # Needs uv. Keeps the versions that are already pinned, where pyproject.toml still allows them.
 requirements:
@@ -57,4 +58,13 @@ requirements:
 .venv-tpu: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet -c requirements.txt -e ".[tpu]"
+	touch $@
+
+# NVIDIA's compiler, for `compile --topology=h100:1`. It needs no GPU and no driver.
+.venv-cuda: pyproject.toml requirements.txt
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --no-compile --no-deps -r requirements.txt -e .
+	$@/bin/pip install --quiet --no-compile \
+		$(foreach part,plugin pjrt,jax-cuda12-$(part)==$(shell sed -n 's/^jaxlib==\([0-9.]*\).*/\1/p' requirements.txt)) \
+		$(foreach part,cuda-nvcc cuda-runtime cuda-nvrtc cublas cudnn,nvidia-$(part)-cu12)
 	touch $@

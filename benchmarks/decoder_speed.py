@@ -1,6 +1,5 @@
 """Fine-tuning and evaluation against PyTorch: each side in turn, on the same questions."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
@@ -27,7 +26,7 @@ class Workload:
     """Real batches of a shuffled epoch, picked so that they are as hard as the whole."""
 
     def __init__(self, config: Config, questions: Sequence[Question]):
-        self.learner = DecoderLearner(config, load_backbone(config), "cpu")
+        self.learner = DecoderLearner(config, load_backbone(config))
         self.examples = self.learner.encode(questions)
         train, self.rng = config.train, np.random.default_rng(0)
         # A question that is cut is left out, since the peer has no rule for cutting.
@@ -69,26 +68,8 @@ class Workload:
         return [[self.plans[n] for n in each] for each in draws[cost.argmin()]]
 
     def useful_flop(self, plans: Sequence[BatchPlan]) -> float:
-        learner, arch = self.learner, self.learner.backbone.architecture
-        lower = learner.config.model.frozen_layers
-
-        def per_token(name: str) -> int:
-            if name.startswith("blocks.") and int(name.split(".")[1]) < lower:
-                return 2 * math.prod(learner.shapes[name])
-            return math.prod(learner.shapes[name]) * (4 if name in learner.frozen else 6)
-
-        blocks = sum(
-            per_token(k) for k, shape in learner.shapes.items() if "blocks" in k and len(shape) == 2
-        )
-        total = 0
-        for plan in plans:
-            arrays = self.examples.arrays(plan.rows, plan.length)
-            tokens = self.size([plan])["packed_tokens"]
-            predicted = arrays["weight" if learner.config.model.lm_weight else "option_weight"] > 0
-            attended = int(arrays["position"].sum()) + tokens
-            total += tokens * blocks + int(predicted.sum()) * per_token("tokens")
-            total += (12 * arch.layers - 8 * lower) * arch.heads * arch.head_size * attended
-        return total
+        batches = (self.examples.arrays(plan.rows, plan.length) for plan in plans)
+        return sum(float(self.learner.work(batch)["flop"]) for batch in batches)
 
 
 def compare(

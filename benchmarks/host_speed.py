@@ -116,13 +116,10 @@ class Growth:
     def pack(self) -> int:
         """The decoder's work on the host. Each batch then costs the device the same."""
         from dream_jax.decoder.backbone import load_backbone
-        from dream_jax.decoder.packing import PackedTrees
-        from dream_jax.decoder.prompts import Prompter
+        from dream_jax.decoder.prompter import Prompter
 
         model = dream_jax.Config()
-        examples = PackedTrees(
-            Prompter(load_backbone(model), model).trees(self.questions, 512), str
-        )
+        examples = Prompter(load_backbone(model), model).examples(self.questions)
         return len(examples.plan(2, 512, np.random.default_rng(0)))
 
 

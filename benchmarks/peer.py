@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -44,7 +45,7 @@ class Peer:
         ):
             raise ValueError("The peer freezes layers only under LoRA with no speaker embedding.")
         self.config, self.labels = config, [question.label for question in questions]
-        learner = DecoderLearner(config, load_backbone(config), "cpu")
+        learner = DecoderLearner(config, load_backbone(config), jax.devices("cpu")[0])
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
         values = {name: np.asarray(x, np.float32) for name, x in learner.initial_values()}
         self.model = self._model(learner, values).to(self.device)
@@ -75,7 +76,7 @@ class Peer:
         dropouts = ("embd_pdrop", "attn_pdrop", "resid_pdrop", "summary_first_dropout")
         settings |= dict.fromkeys(dropouts, ours.dropout) | {"num_labels": 1}
         config = transformers.AutoConfig.for_model(**settings, attn_implementation="sdpa")
-        if arch.is_gpt:
+        if arch.learned_positions:
             model = transformers.GPT2DoubleHeadsModel(config)
             head = model.multiple_choice_head.summary
         else:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from dream_jax import plugins as plugin_files
 from dream_jax.errors import UserError, unknown_name
@@ -20,6 +20,8 @@ class Is(enum.Flag):
     FREE = enum.auto()  # May change when a run resumes: it sets how that runs, not its recipe.
     READING = enum.auto()  # May change when a checkpoint is scored: it leaves the weights alone.
     HARDWARE = enum.auto()  # A checkpoint opens without it, on whatever devices are at hand.
+    TRAINING = enum.auto()  # Sets how weights start or learn, and not what given weights compute.
+    SOURCE = enum.auto()  # Says where pretrained weights lie, and they may move.
     LATER = enum.auto()  # Some released runs lack it, so its default must keep their behaviour.
 
 
@@ -31,19 +33,19 @@ def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | Non
 class ModelConfig:
     """The decoder. The defaults are the paper's FTLM++ on GPT-2."""
 
-    backbone: str = "openai-community/gpt2"
-    revision: str = ""
+    backbone: str = _key("openai-community/gpt2", tags=Is.SOURCE)
+    revision: str = _key("", tags=Is.SOURCE)
     pretrained: bool = True
     speaker_embedding: bool = True
     prompt: str = "tokens"
     list_options: bool = False
     score: Literal["head", "likelihood"] = "head"
     length_normalisation: Literal["none", "tokens", "characters"] = "none"
-    likelihood_init: float = _key(0.4, 1e-9, tags=Is.LATER)
+    likelihood_init: float = _key(0.4, 1e-9, tags=Is.TRAINING | Is.LATER)
     head_scale: float = _key(32.0)
-    head_init: float = _key(0.0)
-    lm_weight: float = _key(2.0)
-    dropout: float = _key(0.1, 0, 0.99)
+    head_init: float = _key(0.0, tags=Is.TRAINING)
+    lm_weight: float = _key(2.0, tags=Is.TRAINING)
+    dropout: float = _key(0.1, 0, 0.99, tags=Is.TRAINING)
     lora_rank: int = _key(0)
     lora_alpha: float = _key(16.0)
     frozen_layers: int = _key(0)
@@ -53,20 +55,24 @@ class ModelConfig:
     attention: Literal["auto", "xla", "cudnn", "splash"] = _key("auto", tags=Is.FREE | Is.HARDWARE)
     remat: bool = _key(False, tags=Is.FREE)
     scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
-    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.LATER)
+    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING | Is.LATER)
     speaker_method: Literal["target", "roles", "trees_only"] = _key("target", tags=Is.LATER)
     spell_speakers: bool = _key(False, tags=Is.LATER)
     answer_with: Literal["text", "letter"] = _key("text", tags=Is.LATER)
     shots: int = _key(0, 0, 1000, tags=Is.LATER)
     shots_from: str = _key("", tags=Is.LATER)
 
+    @property
+    def attention_rate(self) -> float:
+        return self.dropout if self.attention_dropout is None else self.attention_dropout
+
 
 @dataclass(slots=True)
 class ReaderConfig:
     hidden: int = _key(128, 1)
     hops: int = _key(1, 1)
-    dropout: float = _key(0.5, 0, 0.99)
-    max_words: int = _key(200_000, 1)
+    dropout: float = _key(0.5, 0, 0.99, tags=Is.TRAINING)
+    max_words: int = _key(200_000, 1, tags=Is.TRAINING)
 
 
 @dataclass(slots=True)
@@ -81,7 +87,7 @@ class BoostingConfig:
 class KnowledgeConfig:
     """An empty source leaves out the features that need it."""
 
-    vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
+    vectors: str = _key("sentence-transformers/all-MiniLM-L6-v2", tags=Is.TRAINING)
     conceptnet: str = ""
     corpus: str = ""
 
@@ -137,6 +143,13 @@ class MeshConfig:
     tensor: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
 
 
+class Origin(NamedTuple):
+    """The built-in config that `load_config` began from, and the keys that it was given."""
+
+    base: str = ""
+    given: frozenset[str] = frozenset()
+
+
 @dataclass(slots=True)
 class Config:
     system: str = "decoder"
@@ -152,6 +165,7 @@ class Config:
     rotate_options: bool = _key(False, tags=Is.READING | Is.LATER)
     plugins: str = _key("", tags=Is.LATER)
     plugin_keys: dict[str, Any] = field(default_factory=dict)
+    origin: Origin = field(default=Origin(), compare=False, repr=False)
 
     def __getitem__(self, key: str) -> Any:
         """The value of a dotted key, which is how a plug-in reads its own."""
@@ -169,7 +183,7 @@ def _settings(section: Any, prefix: str = "") -> dict[str, tuple[Any, dataclasse
         value = getattr(section, setting.name)
         if dataclasses.is_dataclass(value):
             found |= _settings(value, f"{prefix}{setting.name}.")
-        elif setting.name != "plugin_keys":
+        elif setting.name not in ("plugin_keys", "origin"):
             found[prefix + setting.name] = section, setting
     return found
 
@@ -257,7 +271,12 @@ def load_config(
     if flatten(Config()).keys() - overrides.keys() <= set(tagged(Is.LATER)):
         # This is a run's flags.txt. Keys newer than the run take their defaults, as they did then.
         config = Config()
-    return unflatten(with_plugins(config, plugins) | {"name": Path(name_or_file).stem, **overrides})
+    config = unflatten(
+        with_plugins(config, plugins) | {"name": Path(name_or_file).stem, **overrides}
+    )
+    if name_or_file in config_names():
+        config.origin = Origin(name_or_file, frozenset(overrides))
+    return config
 
 
 def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:

@@ -55,8 +55,8 @@ def _dswpp(config: Config, knowledge: Knowledge, fitted: Fitted) -> Score:
     return functools.partial(dswpp_answers, focused=config.features.speakers, vectors=vectors)
 
 
-def _neural(learner: str, needs_training: bool = True) -> Neural:
-    return Neural(_late(f"{learner}.new"), _late(f"{learner}.saved"), needs_training)
+def _neural(learner: str, **rest: Any) -> Neural:
+    return Neural(_late(f"{learner}.new"), _late(f"{learner}.saved"), **rest)
 
 
 SYSTEMS: dict[str, Classical | Neural] = {
@@ -71,7 +71,9 @@ SYSTEMS: dict[str, Classical | Neural] = {
         ["vectors", "relations", "pmi"],
     ),
     **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.learner:ReaderLearner")),
-    "decoder": _neural("decoder.learner:DecoderLearner", needs_training=False),
+    "decoder": _neural(
+        "decoder.learner:DecoderLearner", needs_training=False, moved=_late("decoder.moving:moved")
+    ),
 }
 
 

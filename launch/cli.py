@@ -15,6 +15,7 @@ from absl import flags
 from dream_jax import plugins
 from dream_jax.config import Config, flatten, load_config, unflatten
 from dream_jax.errors import UserError, unknown_name
+from dream_jax.launch import data_flags
 
 FLAGS = flags.FLAGS
 
@@ -126,12 +127,19 @@ def run(main: Callable[[], None]) -> None:
     atexit.register(gc.freeze)
     try:
         _parse_flags()
-        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax and TFDS narrate every move.
+        data_flags.settle()
+        for name in ("absl", "gcsfs"):  # Orbax and TFDS narrate every move, and gcsfs each retry.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         main()
     except (UserError, OSError) as error:
         _fail(f"Error: {error}", 1)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except Exception as error:
-        theirs = plugins.users_line(error)
-        _fail(f"Error: {theirs}" if theirs else traceback.format_exc(), 1)
+        from dream_jax.storage import files
+
+        if theirs := plugins.users_line(error):
+            _fail(f"Error: {theirs}", 1)
+        if files.is_io_error(error):  # A bucket's errors are no OSError.
+            _fail(f"Error: {type(error).__name__}: {error}", 1)
+        _fail(traceback.format_exc(), 1)

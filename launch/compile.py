@@ -1,9 +1,10 @@
-"""Compiles the training step for a TPU slice, with no TPU, and prints the memory per chip.
+"""Compiles the training step for GPUs or a TPU slice, with neither, and prints what it costs.
 
-It needs the tpu extra, but not the backbone's weights: a folder with a config.json will do.
+It needs that device's compiler (`make .venv-cuda` or `make .venv-tpu`), but not the backbone's
+weights: a folder with a config.json will do.
 
 Example:
-  dream-jax compile --config=pod --topology=v5e:4x4
+  dream-jax compile --config=ftlmpp --config.train.rows=32 --topology=h100:1 --output=compiled
 """
 
 from absl import flags
@@ -12,23 +13,31 @@ from dream_jax.errors import UserError
 from dream_jax.launch import cli
 
 cli.define_config_flags()
-flags.DEFINE_string("topology", None, "A TPU generation and a slice's shape, such as v5e:4x4.")
+flags.DEFINE_string("topology", None, "h100:1 to h100:8, or a TPU slice such as v5e:4x4.")
+flags.DEFINE_string("output", None, "A folder for the optimised step.hlo, and cost.json.")
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("config", "topology")
     config = cli.config()
-    from dream_jax.workflows import compile as topology
+    from dream_jax.evaluation.text_tables import markdown_table
+    from dream_jax.workflows.compile import compile_for, isolate_compilers
 
-    topology.isolate_libtpu()
-    footprint = topology.compile_for(config, FLAGS.topology)
-    print(f"Mesh: {', '.join(f'{axis} {size}' for axis, size in footprint.mesh.items())}")
+    isolate_compilers()
+    cost = compile_for(config, FLAGS.topology, FLAGS.output)
+    rows = [["Modelled, for each chip", "Kernels", "GB", "TFLOP", "ms"]]
+    for part, each in (cost["parts"] | cost["collectives"] | {"all": cost["total"]}).items():
+        figures = (f"{each[name]:.2f}" if name in each else "" for name in ("gb", "tflop", "ms"))
+        rows.append([part, str(each["kernels"]), *figures])
+    print(*cost["remarks"], markdown_table(rows), sep="\n")
+    print(f"Mesh: {', '.join(f'{axis} {size}' for axis, size in cost['mesh'].items())}")
+    memory = cost["memory_gib"]
     print(
-        f"Memory per chip: {footprint.total:.2f} of {footprint.capacity} GiB, "
-        f"with {footprint.state:.2f} for weights and optimiser state."
+        "Memory per chip: {total:.2f} of {capacity} GiB, "
+        "with {state:.2f} for weights and optimiser state.".format(**memory)
     )
-    if not footprint.fits:
+    if memory["total"] > memory["capacity"]:
         raise UserError(f"The step does not fit {FLAGS.topology}.")
     print(f"The step fits {FLAGS.topology}.")
 

@@ -57,7 +57,7 @@ def loss_and_scores(learner, params, questions):
         "end": np.full(tokens.shape, length),  # Plain causal attention.
     }
     model = learner.blueprint.bind(params)
-    hidden, features = model(batch, Dropout(), lambda x: x)
+    hidden, features = model(batch, Dropout())
     log_probs = jax.nn.log_softmax((hidden[:, :-1] @ model.output_table.T).astype(jnp.float32))
     predicted = jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]
 

@@ -6,6 +6,7 @@ from flax import nnx
 
 from dream_jax.decoder.architecture import Architecture
 from dream_jax.decoder.products import product
+from dream_jax.nn.placement import ROW_AXES, pin
 
 
 def parameter(*shape: int) -> nnx.Param:
@@ -13,30 +14,41 @@ def parameter(*shape: int) -> nnx.Param:
 
 
 class Linear(nnx.Module):
-    """Computes in its input's precision. With a rank, it adds a low-rank (LoRA) update."""
+    """Computes in its input's precision. With a rank, it adds a low-rank (LoRA) update.
 
-    def __init__(self, inputs: int, outputs: int, bias: bool, rank: int, alpha: float):
+    The mesh's tensor axis divides the outputs of one that `widens`, and the inputs of any other.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool, widens: bool, rank: int, alpha: float
+    ):
         self.kernel = parameter(inputs, outputs)
         self.bias = parameter(outputs) if bias else None
         self.lora_a = parameter(inputs, rank) if rank else None
         self.lora_b = parameter(rank, outputs) if rank else None
         self.lora_scale = alpha / rank if rank else 0.0
+        self.axes = (None, "tensor") if widens else ("tensor", None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        def times(rows: jax.Array, matrix: nnx.Param) -> jax.Array:
-            return product("NI,IO->NO", rows, matrix[...].astype(x.dtype))
+        def times(
+            rows: jax.Array, matrix: nnx.Param, of_in: str | None, of_out: str | None
+        ) -> jax.Array:
+            # Pinned, so that the weights travel to the rows, and never the rows to the weights.
+            gathered = pin(matrix[...].astype(x.dtype), of_in, of_out)
+            return pin(product("NI,IO->NO", pin(rows, ROW_AXES, of_in), gathered), ROW_AXES, of_out)
 
-        flat = x.reshape(-1, x.shape[-1])
-        y = times(flat, self.kernel)
+        flat, (of_in, of_out) = x.reshape(-1, x.shape[-1]), self.axes
+        y = times(flat, self.kernel, of_in, of_out)
         if self.lora_a is not None and self.lora_b is not None:
-            y += times(times(flat, self.lora_a) * self.lora_scale, self.lora_b)
+            low = times(flat, self.lora_a, of_in, None) * self.lora_scale
+            y += times(low, self.lora_b, None, of_out)
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], -1)
 
 
 class Norm(nnx.Module):
-    """LayerNorm for the GPTs and RMSNorm for the rest, always computed in float32."""
+    """LayerNorm or RMSNorm, always computed in float32."""
 
     def __init__(self, size: int, arch: Architecture):
         self.scale = parameter(size)

@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from dream_jax.nn.placement import on_cpu
+
 
 def product(axes: str, a: jax.Array, b: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
     """`jnp.einsum` of two operands of one type. `dtype` is the result's, and by default theirs."""
-    if a.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
+    if a.dtype == jnp.bfloat16 and on_cpu():
         return _widening_product(axes, a, b).astype(dtype or a.dtype)
     return jnp.einsum(axes, a, b, preferred_element_type=dtype)
 

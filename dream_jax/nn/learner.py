@@ -1,5 +1,6 @@
 """What the training loop needs from a neural model."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -13,34 +14,41 @@ from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import Params
 
 Batch = dict[str, jax.Array]  # Has `is_answer`, true once for each question.
-Constrain = Callable[[jax.Array], jax.Array]
 
 
 class Learner(Protocol):
-    config: Config
-    dtype: np.dtype  # Of the computation, and of frozen parameters. Trained ones are float32.
-    frozen: frozenset[str]  # These get no gradient, optimiser state or room in a checkpoint.
-    tensor_parallel_limit: int  # The mesh's tensor axis must divide this.
-    resources: dict[str, Any]  # What it was built from, for the record.
+    """A subclass gets the defaults, and has only the abstract methods left to write."""
 
-    @property
-    def shapes(self) -> Mapping[str, tuple[int, ...]]: ...
+    config: Config
+    shapes: Mapping[str, tuple[int, ...]]  # Of each parameter.
+    dtype: np.dtype = np.dtype(np.float32)  # Of the computation, and of frozen parameters.
+    frozen: frozenset[str] = frozenset()  # No gradient, optimiser state or room in a checkpoint.
+    tensor_parallel_limit: int = 1  # The mesh's tensor axis must divide this.
+    resources: Mapping[str, Any] = {}  # What it was built from, for the record.
+    remarks: Sequence[str] = ()  # What the user should know of how it will train.
 
     def to_json(self) -> dict[str, Any]:
         """What, with the config, rebuilds this learner from a checkpoint."""
+        return {}
 
+    @abstractmethod
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """One parameter at a time, so that no host holds the whole model."""
 
+    @abstractmethod
     def encode(self, questions: Sequence[Question]) -> Examples: ...
 
-    def scores(self, params: Params, batch: Batch, constrain: Constrain, devices: int) -> jax.Array:
+    @abstractmethod
+    def scores(self, params: Params, batch: Batch) -> jax.Array:
         """One entry per row, for `Examples.answers` to read."""
 
-    def losses(
-        self, params: Params, batch: Batch, dropout: Dropout, constrain: Constrain, devices: int
-    ) -> dict[str, jax.Array]:
+    @abstractmethod
+    def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         """`loss` and any other metrics, each summed over the batch's questions."""
+
+    def work(self, batch: Batch) -> dict[str, jax.Array]:
+        """If it can tell: the real `tokens`, their `fill` of all slots, and useful `flop`."""
+        return {}
 
 
 class Neural(NamedTuple):
@@ -49,3 +57,5 @@ class Neural(NamedTuple):
     new: Callable[[Config, Sequence[Question]], Learner]  # From the training questions.
     saved: Callable[[Config, dict[str, Any]], Learner]  # From what its `to_json` gave.
     needs_training: bool = True
+    # A `to_json` record whose outside files are where the config names them, if they are the same.
+    moved: Callable[[Config, dict[str, Any]], dict[str, Any]] = lambda config, record: record

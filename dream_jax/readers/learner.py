@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.knowledge import vectors
 from dream_jax.nn.dropout import Dropout
+from dream_jax.nn.learner import Learner
 from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
 from dream_jax.readers.examples import PADDING, UNKNOWN, WordExamples, passage_sentences, tokens
 from dream_jax.readers.models import MODELS, AttentiveReader, Batch, CoMatching
@@ -22,13 +23,7 @@ _SIZE_WITHOUT_VECTORS = 100
 _DEVIATION = 0.4  # About GloVe's, which the published recipes were tuned on.
 
 
-class ReaderLearner:
-    """Implements `nn.learner.Learner`."""
-
-    dtype: np.dtype = np.dtype(np.float32)
-    frozen: frozenset[str] = frozenset()
-    tensor_parallel_limit = 1
-
+class ReaderLearner(Learner):
     def __init__(self, config: Config, words: list[str], size: int, resources: dict[str, Any]):
         self.config, self.size, self.resources = config, size, resources
         self.vocabulary = {word: n for n, word in enumerate(words)}
@@ -78,12 +73,10 @@ class ReaderLearner:
     def encode(self, questions: Sequence[Question]) -> WordExamples:
         return WordExamples(questions, self.vocabulary)
 
-    def scores(self, params: Params, batch: Batch, constrain: Callable, devices: int) -> jax.Array:
+    def scores(self, params: Params, batch: Batch) -> jax.Array:
         return self.blueprint.bind(params)(batch, Dropout())
 
-    def losses(
-        self, params: Params, batch: Batch, dropout: Dropout, constrain: Callable, devices: int
-    ) -> dict[str, jax.Array]:
+    def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
         wins_BC = scores_BC.argmax(-1, keepdims=True) == jnp.arange(scores_BC.shape[1])
@@ -91,3 +84,7 @@ class ReaderLearner:
             "loss": -jnp.where(batch["is_answer"], jax.nn.log_softmax(scores_BC), 0).sum(),
             "accuracy": (wins_BC & batch["is_answer"]).sum(),
         }
+
+    def work(self, batch: Batch) -> dict[str, jax.Array]:
+        is_word = batch["passage"] > 0
+        return {"tokens": is_word.sum(), "fill": is_word.mean()}

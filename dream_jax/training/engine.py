@@ -1,8 +1,9 @@
 """A learner on a mesh: its sharded state, its compiled training step and its scoring."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import optax
 from jax.sharding import NamedSharding, PartitionSpec
 from tqdm import tqdm
 
+from dream_jax.config import MeshConfig
 from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError
 from dream_jax.nn.batches import BatchPlan, Examples
@@ -32,11 +34,17 @@ class State(NamedTuple):
 
 
 class Engine:
-    def __init__(self, learner: Learner, devices: Sequence[jax.Device] | None = None):
+    def __init__(
+        self,
+        learner: Learner,
+        devices: Sequence[jax.Device] | None = None,
+        mesh: MeshConfig | None = None,
+    ):
         self.learner, self.config = learner, learner.config.train
         self.mesh = sharding.make_mesh(
-            learner.config.mesh, learner.shapes, learner.tensor_parallel_limit, devices
+            mesh or learner.config.mesh, learner.shapes, learner.tensor_parallel_limit, devices
         )
+        self.device = self.mesh.devices.flat[0]
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self._direction = update_direction(self.config)
         self._row_devices = sharding.row_devices(self.mesh)
@@ -84,14 +92,22 @@ class Engine:
         init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
         return State(params, init(params))
 
+    def _grid(self, plan: BatchPlan, accumulation: int) -> tuple[int, int]:
+        rows = math.ceil(plan.size / (accumulation * self._row_devices)) * self._row_devices
+        return math.ceil(plan.size / rows), rows
+
+    def idle_share(self, plans: Sequence[BatchPlan]) -> float:
+        """The share of the work that goes on rows which are there only to divide these evenly."""
+        slots = sum(math.prod(self._grid(p, self.config.accumulation)) * p.length for p in plans)
+        return 1 - sum(plan.size * plan.length for plan in plans) / slots
+
     def abstract_batch(
         self, examples: Examples, plan: BatchPlan, accumulation: int
     ) -> dict[str, jax.ShapeDtypeStruct]:
         """Each field is [micro-batches, rows, ...], with empty rows to divide it evenly."""
-        rows = math.ceil(plan.size / (accumulation * self._row_devices)) * self._row_devices
         return {
             name: jax.ShapeDtypeStruct(
-                (math.ceil(plan.size / rows), rows, *empty.shape[1:]),
+                (*self._grid(plan, accumulation), *empty.shape[1:]),
                 empty.dtype,
                 sharding=sharding.row_sharding(self.mesh, axis=1),
             )
@@ -121,8 +137,15 @@ class Engine:
 
         return {name: field(name) for name in abstract}
 
-    def _constrain(self, x: jax.Array) -> jax.Array:
-        return jax.lax.with_sharding_constraint(x, sharding.row_sharding(self.mesh))
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
+        """Shows the model its mesh. An accelerator would take float32 products in fewer bits."""
+        is_exact = self.learner.dtype == np.float32 and self.device.platform != "cpu"
+        with (
+            jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh),
+            jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext(),
+        ):
+            yield
 
     def gradients(
         self, params: Params, frozen: Params, batch: Batch, seed: jax.Array, step: jax.Array
@@ -136,14 +159,13 @@ class Engine:
         ).reshape(micro_batches, rows)
 
         def loss(params: Params, micro: Batch, key_B: jax.Array) -> tuple[jax.Array, Metrics]:
-            sums = self.learner.losses(
-                params | frozen, micro, Dropout(key_B), self._constrain, self._row_devices
-            )
+            sums = self.learner.losses(params | frozen, micro, Dropout(key_B))
             means = {name: total / questions for name, total in sums.items()}
             return means["loss"], means
 
         def one(inputs: tuple[Batch, jax.Array]) -> tuple[Params, Metrics]:
-            return jax.grad(loss, has_aux=True)(params, *inputs)
+            with self._tracing():
+                return jax.grad(loss, has_aux=True)(params, *inputs)
 
         first = jax.tree.map(lambda x: x[0], (batch, keys))
         if micro_batches == 1:
@@ -166,16 +188,20 @@ class Engine:
         learning_rate: jax.Array,
     ) -> tuple[State, Metrics]:
         grads, metrics = self.gradients(state.params, frozen, batch, seed, step)
-        norm = optax.tree.norm(grads)
-        if self.config.clip_norm:
-            grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
-        direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
-        params = optax.tree.add_scale(state.params, -learning_rate, direction)
-        return State(params, optimizer), metrics | {"gradient_norm": norm}
+        with jax.named_scope("optimiser"):
+            norm = optax.tree.norm(grads)
+            if self.config.clip_norm:
+                grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
+            direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
+            params = optax.tree.add_scale(state.params, -learning_rate, direction)
+        return State(params, optimizer), metrics | {"gradient_norm": norm} | self.learner.work(
+            batch
+        )
 
     def _score_step(self, params: Params, batch: Batch) -> jax.Array:
         rows = {name: values[0] for name, values in batch.items()}
-        return self.learner.scores(params, rows, self._constrain, self._row_devices)
+        with self._tracing():
+            return self.learner.scores(params, rows)
 
     def answer(self, params: Params, examples: Examples) -> list[Answer]:
         """Scores every question once. Every host gets all the answers."""

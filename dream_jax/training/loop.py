@@ -1,28 +1,32 @@
 """The training loop of every neural system."""
 
-import contextlib
 import math
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import TypeVar
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from dream_jax.config import Config
+from dream_jax.console import warn
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.errors import DivergedError, UserError
-from dream_jax.nn.learner import Neural
+from dream_jax.errors import UserError
+from dream_jax.nn.learner import Batch, Neural
 from dream_jax.storage.runs import Run
 from dream_jax.training import checkpoints, distributed
-from dream_jax.training.distributed import say
-from dream_jax.training.engine import Metrics
+from dream_jax.training.chips import out_of_memory_explained
+from dream_jax.training.distributed import is_leader, say
 from dream_jax.training.metrics import MetricsLog
 from dream_jax.training.optimizer import learning_rate
+from dream_jax.training.progress import Progress
 from dream_jax.training.schedule import Schedule
+from dream_jax.training.sharding import row_devices
 from dream_jax.training.start import find_start
 from dream_jax.training.validation import Baseline, Validator, out_of_patience
+
+T = TypeVar("T")
 
 
 class Trainer:
@@ -32,7 +36,9 @@ class Trainer:
         self, kind: Neural, config: Config, run: Run, data: TrainingData, baseline: Baseline
     ):
         self.config, self.run = config.train, run
-        self.engine, self.state, self.frozen, self.step = find_start(kind, config, run, data.train)
+        with out_of_memory_explained():
+            start = find_start(kind, config, run, data.train)
+        self.engine, self.state, self.frozen, self.step = start
         self.schedule = Schedule(self.engine.learner, data)
         self.examples, self.total = self.schedule.examples, self.schedule.total
         self.validator = Validator(self.engine, data, baseline) if data.dev else None
@@ -56,9 +62,16 @@ class Trainer:
         say(f"What the model reads:\n{self.examples.show()}\n")
         say(
             f"Training {trained:,} of {sum(sizes.values()):,} parameters in {learner.dtype} on "
-            f"{mesh.size} {jax.default_backend()} device(s), for {self.total:,} steps over "
+            f"{mesh.size} {self.engine.device.platform} device(s), for {self.total:,} steps over "
             f"{questions:,} questions ({self.examples.truncated:,} with a cut dialogue)."
         )
+        for remark in learner.remarks:
+            say(remark)
+        if is_leader() and (idle := self.engine.idle_share(self.schedule.epoch(0)[1])) >= 0.5:
+            warn(
+                f"{idle:.0%} of this mesh would work on rows of padding. Use fewer devices, or set "
+                f"config.train.rows and config.train.min_rows to {row_devices(mesh)} or more."
+            )
         if self.step:
             say(f"Resuming from step {self.step}.")
             if (before := self.run.record()["horizon"]) != self.horizon:
@@ -67,81 +80,79 @@ class Trainer:
     def fit(self) -> bool:
         """Trains to the end and returns true, or saves and returns false if asked to stop."""
         distributed.by_leader(lambda: checkpoints.set_aside_after(self.run, self.step))
-        with contextlib.ExitStack() as stack:
-            should_stop = stack.enter_context(distributed.stop_requests())
-            self._log = stack.enter_context(contextlib.closing(MetricsLog(self.run, self.step)))
-            self._saver = checkpoints.Saver(self.run, self.engine.learner)
-            stack.callback(self._saver.close)
-            self._bar = stack.enter_context(
-                tqdm(
-                    total=self.total,
-                    initial=self.step,
-                    unit="step",
-                    smoothing=0.05,
-                    mininterval=0.2 if sys.stderr.isatty() else 20,
-                    disable=not distributed.is_leader(),
-                )
-            )
-            self._profile = stack.enter_context(contextlib.ExitStack())
-            return self._take_steps(should_stop)
+        with (
+            out_of_memory_explained(),
+            distributed.stop_requests() as should_stop,
+            closing(
+                Progress(MetricsLog(self.run, self.step), self.engine, self.step, self.total)
+            ) as progress,
+            closing(checkpoints.Saver(self.run, self.engine.learner)) as saver,
+            ExitStack() as profile,
+        ):
+            if out_of_patience(progress.log.records, self.config):
+                return True
+            return self._take_steps(progress, saver, profile, should_stop)
 
-    def _take_steps(self, should_stop: Callable[[int], bool]) -> bool:
+    def _take_steps(
+        self,
+        progress: Progress,
+        saver: checkpoints.Saver,
+        profile: ExitStack,
+        should_stop: Callable[[int], bool],
+    ) -> bool:
         config = self.config
-        unread: list[tuple[int, Metrics]] = []
-        self._clock = time.monotonic()
-        if out_of_patience(self._log.records, config):
-            return True
-        for step, examples, plan, epochs in self.schedule.steps(self.step):
+        for step, epochs, batch in _one_ahead(self._batches()):
+            # The profiler, if it was asked for.
             if step == config.profile_from:
-                self._profile.enter_context(jax.profiler.trace(str(self.run.path / "tensorboard")))
+                profile.enter_context(jax.profiler.trace(str(self.run.path / "tensorboard")))
+
+            # The update.
             rate = learning_rate(config, step - 1, self.horizon)
-            batch = self.engine.batch(examples, plan, config.accumulation)
             scalars = np.uint32(config.seed), np.uint32(step), np.float32(rate)
             self.state, metrics = self.engine.train_step(self.state, self.frozen, batch, *scalars)
-            unread.append((step, metrics | {"learning_rate": rate}))
-            if config.profile_from and step == config.profile_from + config.profile_steps - 1:
-                jax.block_until_ready(metrics)
-                self._profile.close()
+            progress.add_step(step, metrics | {"learning_rate": rate, "epoch": epochs})
+            saver.check()
 
-            stopping = should_stop(step)
-            last = step == self.total
-            validating = last or (
-                step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
-            )
-            periodic = config.checkpoint_every and step % config.checkpoint_every == 0
-            saving = stopping or last or periodic or (validating and self.validator)
-            # A step that is still running is read later, so the device never waits for the host.
-            while len(unread) > (0 if saving or metrics["loss"].is_ready() else 1):
-                self._record(*unread.pop(0))
-            if saving:
-                self._save(step, validating)
+            # The profiler's end.
+            if config.profile_from and step == config.profile_from + config.profile_steps - 1:
+                progress.catch_up()
+                profile.close()
+
+            # Dev accuracy.
+            stopping, last, dev = should_stop(step), step == self.total, {}
+            is_due = step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
+            if self.validator and (is_due or last):
+                progress.catch_up()
+                dev = self.validator.measure(self.state.params | self.frozen)
+                progress.write(step, dev)
+                say(f"Step {step}: {self.validator.describe(dev)}")
+
+            # The checkpoint. The log goes first, so that it is never behind.
+            is_due = config.checkpoint_every > 0 and step % config.checkpoint_every == 0
+            if is_due or dev or stopping or last:
+                progress.catch_up()
+                progress.log.flush()
+                saver.save(step, self.state, dev.get("dev_accuracy"))
+                progress.speed.restart()
+
+            # Stopping before the end.
             if stopping and not last:
                 say(f"Stopped at step {step}. The same command resumes from there.")
                 return False
-            if validating and out_of_patience(self._log.records, config):
+            if dev and out_of_patience(progress.log.records, config):
                 say(f"Stopping early: no gain on dev in {config.patience} evaluations.")
                 break
         return True
 
-    def _record(self, step: int, metrics: Metrics) -> None:
-        values = {name: np.asarray(value).item() for name, value in metrics.items()}
-        if not all(map(math.isfinite, values.values())):
-            raise DivergedError(
-                f"The loss or its gradient is not finite at step {step}. Earlier checkpoints are "
-                "kept. Try a lower config.train.learning_rate in a new --workdir."
-            )
-        self._saver.check()
-        previous, self._clock = self._clock, time.monotonic()
-        self._log.write(step, values | {"seconds": round(self._clock - previous, 4)})
-        self._bar.set_postfix(loss=f"{values['loss']:.3f}", refresh=False)
-        self._bar.update()
+    def _batches(self) -> Iterator[tuple[int, float, Batch]]:
+        for step, examples, plan, epochs in self.schedule.steps(self.step):
+            yield step, epochs, self.engine.batch(examples, plan, self.config.accumulation)
 
-    def _save(self, step: int, validating: bool) -> None:
-        dev = {}
-        if validating and self.validator:
-            dev = self.validator.measure(self.state.params | self.frozen)
-            self._log.write(step, dev)
-            say(f"Step {step}: {self.validator.describe(dev)}")
-        self._log.flush()  # Before the checkpoint, so that the log is never behind it.
-        self._saver.save(step, self.state, dev.get("dev_accuracy"))
-        self._clock = time.monotonic()
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Another thread prepares the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(next, items, None)
+            yield item

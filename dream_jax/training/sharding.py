@@ -12,9 +12,9 @@ from jax.sharding import PartitionSpec as P
 
 from dream_jax.config import MeshConfig
 from dream_jax.errors import UserError
+from dream_jax.nn.placement import AXES, ROW_AXES
 
-AXES = ("data", "fsdp", "tensor")
-ROW_AXES = ("data", "fsdp")  # A batch's rows are divided among these.
+Shapes = Mapping[str, tuple[int, ...]]
 
 # The first pattern to match the end of a parameter's name gives the mesh axis of each dimension.
 # Optimiser state follows its parameter. The rest is small, and is copied to every device.
@@ -44,7 +44,7 @@ def row_devices(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROW_AXES)
 
 
-def _fits(sizes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]], limit: int) -> bool:
+def _fits(sizes: Mapping[str, int], shapes: Shapes, limit: int) -> bool:
     return limit % sizes["tensor"] == 0 and all(
         size % math.prod(sizes[axis] for axis in np.atleast_1d(axes)) == 0
         for name, shape in shapes.items()
@@ -53,9 +53,24 @@ def _fits(sizes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]], limit
     )
 
 
+def _fitting(count: int, shapes: Shapes, limit: int) -> list[tuple[int, int, int]]:
+    divisors = [n for n in range(1, count + 1) if count % n == 0]
+    return [
+        (count // (fsdp * tensor), fsdp, tensor)
+        for tensor in divisors
+        for fsdp in divisors
+        if count % (fsdp * tensor) == 0 and _fits({"fsdp": fsdp, "tensor": tensor}, shapes, limit)
+    ]
+
+
+def widest_mesh(shapes: Shapes, tensor_limit: int) -> MeshConfig:
+    """The one that leaves each of the devices at hand the least of the weights."""
+    return MeshConfig(*min(_fitting(jax.device_count(), shapes, tensor_limit), key=lambda m: m[0]))
+
+
 def make_mesh(
     config: MeshConfig,
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Shapes,
     tensor_limit: int,
     devices: Sequence[jax.Device] | None = None,
 ) -> Mesh:
@@ -68,14 +83,7 @@ def make_mesh(
     rest = count // max(1, math.prod(size for size in asked.values() if size > 0))
     sizes = {axis: rest if size == -1 else size for axis, size in asked.items()}
     if math.prod(sizes.values()) != count or not _fits(sizes, shapes, tensor_limit):
-        divisors = [n for n in range(1, count + 1) if count % n == 0]
-        fitting = [
-            f"{count // (fsdp * tensor)}x{fsdp}x{tensor}"
-            for tensor in divisors
-            for fsdp in divisors
-            if count % (fsdp * tensor) == 0
-            and _fits({"fsdp": fsdp, "tensor": tensor}, shapes, tensor_limit)
-        ]
+        fitting = ["x".join(map(str, each)) for each in _fitting(count, shapes, tensor_limit)]
         raise UserError(
             f"The mesh {'x'.join(map(str, asked.values()))} (config.mesh.data, .fsdp and .tensor) "
             f"does not fit this model on {count} device(s). These would: {', '.join(fitting)}."

@@ -1,10 +1,12 @@
-"""Compiles the real training step for a TPU slice that is not there, to see whether it fits."""
+"""Compiles the real training step for GPUs or a TPU slice that are not there.
+
+The device's own compiler then says whether the step fits, and what it would spend its time on.
+"""
 
 import importlib.util
-import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,32 +16,39 @@ from jax.experimental import topologies
 from dream_jax.config import Config
 from dream_jax.decoder.backbone import load_shape
 from dream_jax.decoder.learner import DecoderLearner
-from dream_jax.decoder.packing import PackedTrees
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
+from dream_jax.storage import files, outputs
+from dream_jax.training.chips import CHIPS, out_of_memory_explained
 from dream_jax.training.engine import Engine
+from dream_jax.workflows import cost
 
-_GIB_PER_CHIP = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
+FORMAT_VERSION = 1
+
+# NVIDIA's published figures for the H100 SXM, as XLA's GpuTargetConfigProto.
+_H100 = """
+gpu_device_info {
+  cuda_compute_capability { major: 9 minor: 0 }
+  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+  registers_per_block_limit: 65536 registers_per_core_limit: 65536
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448
+  shared_memory_per_core: 233472 l2_cache_size: 52428800
+  device_memory_size: 84978434048 memory_bandwidth: 3352320000000
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+}
+platform_name: "CUDA"
+device_description_str: "NVIDIA H100 80GB HBM3"
+dnn_version_info { major: 9 minor: 10 }
+"""
+_SUSTAINED = 0.81, 0.9  # The shares of its peak FLOP/s and bandwidth that an H100 reaches.
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """Memory is in GiB per chip."""
-
-    mesh: dict[str, int]
-    state: float  # Weights, optimiser state and the batch.
-    total: float
-    capacity: float
-
-    @property
-    def fits(self) -> bool:
-        return self.total <= self.capacity
-
-
-def isolate_libtpu() -> None:
+def isolate_compilers() -> None:
     """Call before JAX starts. libtpu would otherwise ask the cloud's metadata service."""
     jax.config.update("jax_platforms", "cpu")
     os.environ.update(
+        JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",
         TPU_SKIP_MDS_QUERY="1",
         TPU_ACCELERATOR_TYPE="v5litepod-16",
         TPU_WORKER_HOSTNAMES="localhost",
@@ -47,49 +56,75 @@ def isolate_libtpu() -> None:
     )
 
 
-def lower_train_step(engine: Engine) -> jax.stages.Lowered:
-    """From shapes alone. A batch of longer rows, which only long dialogues need, is not covered."""
-    config = engine.config
-    plan = BatchPlan([], config.rows, config.row_length)
-    batch = engine.abstract_batch(PackedTrees([], str), plan, config.accumulation)
-    scalars = [
-        jax.ShapeDtypeStruct((), dtype, sharding=engine.replicated)
-        for dtype in (np.uint32, np.uint32, np.float32)
-    ]
-    return engine.train_step.lower(engine.abstract_state, engine.abstract_frozen, batch, *scalars)
-
-
-def compile_for(config: Config, topology: str) -> Footprint:
-    match = re.fullmatch(rf"({'|'.join(_GIB_PER_CHIP)}):\d+(x\d+){{1,2}}", topology)
-    if not match:
+def _absent_devices(topology: str) -> Sequence[Any]:
+    if count := re.fullmatch(r"h100:([1-8])", topology):
+        if not any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
+            raise UserError(
+                "Compiling for a GPU needs NVIDIA's compiler. Run `make .venv-cuda`, and then "
+                ".venv-cuda/bin/dream-jax."
+            )
+        shape = f"1x1x{count[1]}"
+        return topologies.get_topology_desc(
+            platform="cuda", target_config=_H100, topology=shape
+        ).devices
+    generations = [name for name in CHIPS if name.startswith("v")]
+    if not re.fullmatch(rf"({'|'.join(generations)}):\d+(x\d+){{1,2}}", topology):
         raise UserError(
-            f"'{topology}' is no topology. Give a generation ({', '.join(_GIB_PER_CHIP)}) and a "
-            "shape, such as v5e:4x4."
+            f"'{topology}' is no topology. Give h100:1 to h100:8, or a TPU generation "
+            f"({', '.join(generations)}) and a shape, such as v5e:4x4."
         )
-    if config.system != "decoder":
-        raise UserError(f"Only a decoder can be compiled for a TPU, and this is {config.system}.")
     if not importlib.util.find_spec("libtpu"):
         raise UserError(
             "Compiling for a TPU needs libtpu. Install the tpu extra in an environment of its "
             "own (`make .venv-tpu` does), since JAX starts libtpu wherever it finds it."
         )
     try:
-        devices = topologies.get_topology_desc(topology, platform="tpu").devices
+        return topologies.get_topology_desc(topology, platform="tpu").devices
     except jax.errors.JaxRuntimeError as error:
         raise UserError(f"libtpu does not know the topology {topology}: {error}") from None
-    engine = Engine(DecoderLearner(config, load_shape(config), "tpu"), devices)
-    try:
-        memory: Any = lower_train_step(engine).compile().memory_analysis()
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise UserError(
-            f"The step does not fit {topology}. {str(error).splitlines()[0][:300]}\nWiden "
-            "config.mesh.fsdp, set config.model.remat, or raise config.train.accumulation."
-        ) from None
-    outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
-    parts = memory.argument_size_in_bytes, outputs, memory.temp_size_in_bytes
-    total = math.fsum([*parts, memory.generated_code_size_in_bytes])
-    return Footprint(
-        dict(engine.mesh.shape), parts[0] / 2**30, total / 2**30, _GIB_PER_CHIP[match[1]]
-    )
+
+
+def step_arguments(engine: Engine) -> tuple:
+    """Shapes alone. A batch of longer rows, which only long dialogues need, is not covered."""
+    config = engine.config
+    plan = BatchPlan([], config.rows, config.row_length)
+    batch = engine.abstract_batch(engine.learner.encode([]), plan, config.accumulation)
+    scalars = [
+        jax.ShapeDtypeStruct((), dtype, sharding=engine.replicated)
+        for dtype in (np.uint32, np.uint32, np.float32)
+    ]
+    return engine.abstract_state, engine.abstract_frozen, batch, *scalars
+
+
+def compile_for(config: Config, topology: str, output: files.PathLike | None) -> dict[str, Any]:
+    """Returns what cost.json holds. Every figure is for one chip."""
+    devices = _absent_devices(topology)
+    if config.system != "decoder":
+        raise UserError(f"Only a decoder can be compiled ahead, and this is {config.system}.")
+    if output:
+        folder = files.as_path(output)
+        outputs.claim(folder / "cost.json", outputs.json_opening("cost_format_version"))
+        outputs.claim(folder / "step.hlo", r"\AHloModule jit__train_step")
+    chip = CHIPS[topology.partition(":")[0]]
+    engine = Engine(DecoderLearner(config, load_shape(config), devices[0]), devices)
+    with out_of_memory_explained():
+        compiled: Any = engine.train_step.lower(*step_arguments(engine)).compile()
+    memory, text = compiled.memory_analysis(), compiled.as_text()
+    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    scratch = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+    summary = {
+        "cost_format_version": FORMAT_VERSION,
+        "topology": topology,
+        "mesh": dict(engine.mesh.shape),
+        "remarks": list(engine.learner.remarks),
+        "memory_gib": {
+            "state": memory.argument_size_in_bytes / 2**30,
+            "total": (memory.argument_size_in_bytes + results + scratch) / 2**30,
+            "capacity": chip.gib,
+        },
+        **cost.summarise(text, _SUSTAINED[0] * chip.tflops * 1e12, _SUSTAINED[1] * chip.tb * 1e12),
+    }
+    if output:
+        files.write_text(folder / "step.hlo", text)
+        files.write_json(folder / "cost.json", summary)
+    return summary

@@ -69,7 +69,7 @@ def logits(learner, params, tokens):
     position = np.arange(tokens.shape[1])[None]
     batch = {"token": tokens, "position": position, "end": np.full(tokens.shape, tokens.shape[1])}
     model = learner.blueprint.bind(params)
-    return model(batch, Dropout(), lambda x: x)[0] @ model.output_table.T
+    return model(batch, Dropout())[0] @ model.output_table.T
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dream_jax.data.types import without_dialogues
-from dream_jax.decoder import losses
+from dream_jax.decoder import vocabulary
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
 from tests import helpers, plain_decoder
@@ -94,7 +94,7 @@ def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, m
     assert len(set(examples.arrays(plan.rows, 256)["is_answer"].sum(1))) > 1
     expected, expected_metrics = helpers.gradients(engine, params, frozen, examples, plan)
 
-    monkeypatch.setattr(losses, "MAX_LOGITS", 100_000)
+    monkeypatch.setattr(vocabulary, "MAX_LOGIT_BYTES", 400_000)
     engine = helpers.make_engine(helpers.tiny({"model.remat": True, "model.scan_layers": True}))
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
     helpers.assert_trees_close(grads | metrics, expected | expected_metrics)
