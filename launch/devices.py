@@ -2,6 +2,8 @@
 
 from absl import flags
 
+from dream_jax.config import Config
+
 FLAGS = flags.FLAGS
 
 
@@ -12,14 +14,18 @@ def define_cluster_flags() -> None:
     flags.DEFINE_enum("cluster", None, ["tpu", "slurm"], "Detect the processes instead.")
 
 
-def start_jax() -> None:
-    """Call before anything touches a device."""
+def start_jax(config: Config | None = None) -> None:
+    """Call before anything touches a device. With no config, the dotted flags are read."""
     from dream_jax.training import runtime
 
-    runtime.use_compilation_cache()
+    key = "config.train.deterministic"
+    if config.train.deterministic if config else key in FLAGS and FLAGS[key].value:
+        runtime.make_deterministic()
+    runtime.keep_cpu_backend()
     if not runtime.has_accelerator_plugin():
         runtime.keep_freed_memory()
     if "cluster" in FLAGS:
         runtime.join_cluster(
             FLAGS.cluster, FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id
         )
+    runtime.use_compilation_cache()

@@ -4,6 +4,8 @@ Example:
   dream-jax evaluate --checkpoint=runs/ftlmpp --data=dream --split=dev --output=runs/ftlmpp/dev
 """
 
+import functools
+
 from absl import flags
 
 from dream_jax.config import unflatten
@@ -22,12 +24,12 @@ FLAGS = flags.FLAGS
 
 
 def main() -> None:
-    split = scoring.start()
+    split = scoring.start(writes_each_step=FLAGS.steps != "best")
     from dream_jax import systems
     from dream_jax.data.sources import require_answers
     from dream_jax.evaluation.predictions import summary_table
     from dream_jax.storage import runs
-    from dream_jax.training.distributed import is_leader, say
+    from dream_jax.training.distributed import by_leader, say
     from dream_jax.workflows.score import score, score_steps
 
     require_answers(split.questions, FLAGS.data, "Add it, or use the predict command.")
@@ -35,16 +37,16 @@ def main() -> None:
         results = iter([score(scoring.load_system(), split)])
     elif FLAGS.checkpoint:
         run, follow = runs.Run(FLAGS.checkpoint), FLAGS.steps == "follow"
-        results = score_steps(run, cli.config_overrides(), split, follow)
+        results = score_steps(run, cli.config_overrides(), split, follow, FLAGS.output)
     else:
         raise UserError(f"--steps={FLAGS.steps} needs a run folder as --checkpoint.")
 
     table = []
     for result in results:
         table.append(result)
-        if FLAGS.output and is_leader():
+        if FLAGS.output:
             step = "" if FLAGS.steps == "best" else f"/{result.metrics['step']}"
-            result.write(FLAGS.output + step)
+            by_leader(functools.partial(result.write, FLAGS.output + step))
         if FLAGS.steps == "follow":
             say("Step {step}: {accuracy:.1%}".format(**result.metrics))
     if isinstance(systems.kind_of(unflatten(table[0].metrics["config"])), systems.Neural):

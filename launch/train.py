@@ -5,6 +5,7 @@ Example:
 """
 
 import shlex
+import sys
 
 from absl import flags
 
@@ -13,6 +14,14 @@ from dream_jax.launch import cli, data_flags, devices
 cli.define_config_flags()
 data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "The run folder: local, or gs://...")
+flags.DEFINE_integer(
+    "stopped_status",
+    0,
+    "The exit status when a signal has stopped the run before its end. A scheduler that restarts "
+    "only failed jobs needs one that is not 0, such as 143.",
+    lower_bound=0,
+    upper_bound=255,
+)
 devices.define_cluster_flags()
 FLAGS = flags.FLAGS
 
@@ -20,13 +29,14 @@ FLAGS = flags.FLAGS
 def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
-    devices.start_jax()
+    devices.start_jax(config)
     from dream_jax.training.distributed import say
     from dream_jax.workflows.train import train
 
-    if train(config, FLAGS.data, FLAGS.workdir):
-        flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}"])
-        say(f"Finished. To score the best step: dream-jax evaluate {flag_list}")
+    if not train(config, FLAGS.data, FLAGS.workdir):
+        sys.exit(FLAGS.stopped_status)
+    flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}"])
+    say(f"Finished. To score the best step: dream-jax evaluate {flag_list}")
 
 
 if __name__ == "__main__":

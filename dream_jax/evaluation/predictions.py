@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from dream_jax.data.types import Answer, Question, data_hash
@@ -71,14 +72,22 @@ class Predictions:
         """Whether a softmax over a question's scores gives probabilities."""
         return self.metrics.get("logits", self.metrics["config"]["system"] in _LOGITS_UNSTATED)
 
+    def probabilities(self, row: Prediction) -> list[float]:
+        """The softmax of a row's scores, over the temperature if `calibrate` has fitted one."""
+        scaled = np.divide(row.scores, self.metrics.get("temperature", 1))
+        return np.exp(scaled - np.logaddexp.reduce(scaled)).tolist()
+
+    def _line(self, row: Prediction) -> str:
+        line = {name: getattr(row, name) for name in row.__slots__}
+        if "temperature" in self.metrics:
+            line["probabilities"] = self.probabilities(row)
+        return json.dumps(line) + "\n"
+
     def write(self, output: files.PathLike) -> None:
         folder = claim_output(output)
-        lines = (
-            json.dumps({name: getattr(row, name) for name in row.__slots__}) for row in self.rows
-        )
         # metrics.json goes first and comes back last, so it never describes other predictions.
         (folder / "metrics.json").unlink(missing_ok=True)
-        files.write_text(folder / "predictions.jsonl", "\n".join(lines) + "\n")
+        files.write_text(folder / "predictions.jsonl", "".join(map(self._line, self.rows)))
         files.write_json(folder / "metrics.json", self.metrics)
 
     @classmethod

@@ -48,7 +48,7 @@ class Resource:
         try:
             with path.open("rb") as file, np.load(file) as archive:
                 return cls(dict(archive), path, origin)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise DamagedError(f"{path} is missing or damaged: {error}.") from None
 
 
@@ -75,7 +75,7 @@ def cached(
         return Resource.open(path, origin)
     except DamagedError:
         arrays = build()
-    with files.replacing(path) as scratch, scratch.open("wb") as file:
+    with files.writing(path), files.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
     return Resource(arrays, path, origin)
 
@@ -85,7 +85,7 @@ def lines(path: epath.Path) -> Iterator[str]:
     with (
         path.open("rb") as raw,
         tqdm(
-            desc=path.name, total=path.stat().length, unit="B", unit_scale=True, disable=None
+            desc=path.name, total=files.size(path), unit="B", unit_scale=True, disable=None
         ) as bar,
     ):
         stream = gzip.open(raw) if path.suffix == ".gz" else raw  # noqa: SIM115

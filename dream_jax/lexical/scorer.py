@@ -92,7 +92,10 @@ def _filled(values: np.ndarray, size: int, fill: int) -> Any:
 
 
 def _host() -> jax.Device:
-    return jax.local_devices(backend="cpu")[0]
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out, and no command has put it back.
+        return jax.local_devices()[0]
 
 
 def run(function: Callable[..., Any], batches: Sequence[Batch]) -> Any:

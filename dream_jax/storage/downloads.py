@@ -28,7 +28,7 @@ def download(url: str, sha256: str | None, cure: str) -> epath.Path:
                 progress = tqdm.wrapattr(response, "read", size, desc=name, disable=None)
                 with progress as source, scratch.open("wb") as target:
                     shutil.copyfileobj(source, target)
-            if size and scratch.stat().length != size:
+            if size and files.size(scratch) != size:
                 raise OSError("the connection closed early")
             if sha256 and files.sha256(scratch) != sha256:
                 raise OSError("the file does not match its checksum")

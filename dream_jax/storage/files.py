@@ -1,12 +1,14 @@
 """Paths that may be local or in a bucket, and writes that a crash cannot leave half done."""
 
 import contextlib
+import functools
 import gzip
 import hashlib
 import io
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +19,9 @@ from dream_jax.errors import DamagedError, UserError
 
 PathLike = str | os.PathLike[str]
 
+_SCHEMES = ("gs", "s3", "az", "hf")  # Those that etils knows. It takes any other for a folder.
+_BUCKET_CLIENTS = ("gcsfs", "aiohttp", "google")
+
 
 def is_remote(path: PathLike) -> bool:
     return "://" in str(path)
@@ -24,7 +29,50 @@ def is_remote(path: PathLike) -> bool:
 
 def as_path(path: PathLike) -> epath.Path:
     """An absolute path, which Orbax insists on."""
-    return epath.Path(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
+    if not is_remote(path):
+        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+    if str(path).partition("://")[0] not in _SCHEMES:
+        raise UserError(f"Cannot open {path}. Name a local path, or one in a bucket (gs://...).")
+    _never_cache_listings()
+    return epath.Path(path)
+
+
+@functools.cache
+def _never_cache_listings() -> None:
+    """fsspec would remember a folder's content for ever, while other processes change it."""
+    import fsspec.config
+
+    for scheme in _SCHEMES:
+        fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
+    with contextlib.suppress(AttributeError):  # etils may hold a client from before.
+        epath.backend.fsspec_backend._get_filesystem.cache_clear()
+
+
+def size(path: epath.Path) -> int:
+    """`epath.Path.stat` looks up the owner's name, which a container's user may not have."""
+    return path.stat().length if is_remote(path) else os.path.getsize(path)
+
+
+def is_io_error(error: BaseException) -> bool:
+    """A disk raises OSError, but a bucket's clients have errors of their own."""
+    return isinstance(error, OSError) or type(error).__module__.startswith(_BUCKET_CLIENTS)
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turns a failed write into a message."""
+    try:
+        yield
+    except Exception as error:
+        if not is_io_error(error):
+            raise
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            cause = "a file stands where a folder must be"
+        raise UserError(
+            f"Cannot write {path}: {cause}. Check the path, the free space and any connection, "
+            "and repeat the command."
+        ) from error
 
 
 def cache_folder(name: str) -> epath.Path:
@@ -44,9 +92,17 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_bytes(path: epath.Path, content: bytes) -> None:
+    with writing(path):
+        if is_remote(path):  # An object appears whole or not at all.
+            path.write_bytes(content)
+            return
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+
+
 def write_text(path: epath.Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text)
+    write_bytes(path, text.encode())
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -55,11 +111,14 @@ def write_json(path: epath.Path, value: Any) -> None:
 
 @contextlib.contextmanager
 def _reading(path: epath.Path) -> Iterator[bytes]:
+    """Only a missing file or bad content is damage. Any other failure to read may pass."""
     try:
-        yield gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise DamagedError(f"{path} is missing.") from None
-    except (ValueError, EOFError) as error:
+    try:
+        yield gzip.decompress(content) if path.suffix == ".gz" else content
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise DamagedError(f"{path} is damaged: {error}.") from None
 
 
@@ -77,9 +136,19 @@ def read_json(path: epath.Path) -> Any:
         return json.loads(content)
 
 
-def read_json_lines(path: epath.Path) -> list[Any]:
+def read_json_lines(path: epath.Path, growing: bool = False) -> list[Any]:
+    """The last line of a `growing` file may be half written, and counts only once it ends."""
     with _reading(path) as content:
-        return [json.loads(line) for line in content.splitlines() if line.strip()]
+        lines = content.split(b"\n")[: -1 if growing else None]
+        return [json.loads(line) for line in lines if line.strip()]
+
+
+def children(folder: epath.Path) -> list[epath.Path]:
+    """Nothing, if there is no such folder. `exists` would also say so of one that fails to read."""
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def check_format(record: Any, newest: int, source: PathLike) -> None:

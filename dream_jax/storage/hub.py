@@ -1,6 +1,8 @@
 """Finds a Hugging Face model, by name or folder, and reads its tensors one at a time."""
 
+import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from dream_jax.errors import UserError
 from dream_jax.storage import files
 
 _INDEX, _WEIGHTS = "model.safetensors.index.json", "model.safetensors"
+_OPTIONAL = ["tokenizer_config.json", "chat_template.jinja", "special_tokens_map.json"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class ModelFiles:
             return Tokenizer.from_str(path.read_text())
         except Exception as error:  # tokenizers raises a bare Exception.
             raise UserError(f"Cannot read the tokenizer {path}: {error}") from None
+
+    def optional(self, name: str) -> epath.Path | None:
+        """A small file that a model may lack, such as its chat template."""
+        if self.revision and not (self.folder / name).exists():
+            _download_optional(self, name)
+        return self.folder / name if (self.folder / name).exists() else None
 
     def weight_files(self) -> list[epath.Path]:
         index = self.folder / _INDEX
@@ -55,15 +64,24 @@ class ModelFiles:
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:
     """A local folder, a bucket's folder (copied to the cache) or a model on the hub."""
     if files.is_remote(name):
-        patterns = ["config.json", "tokenizer.json"] + [_INDEX, "*.safetensors"] * weights
+        patterns = ["config.json", "tokenizer.json", *_OPTIONAL] + [
+            _INDEX,
+            "*.safetensors",
+        ] * weights
         return ModelFiles(name, _copy_from_bucket(name, patterns), "")
     if files.as_path(name).is_dir():
         return ModelFiles(str(files.as_path(name)), files.as_path(name), "")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"The model '{name}' is neither a folder nor a Hugging Face name.")
 
-    try:
+    with _asking_the_hub(name):
         return _download(name, revision, weights)
+
+
+@contextlib.contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise UserError(
             f"Cannot download '{name}' from Hugging Face ({type(error).__name__}). Check the name "
@@ -78,13 +96,24 @@ def _download(name: str, revision: str, weights: bool) -> ModelFiles:
     folder = epath.Path(hf_hub_download(name, "config.json", revision=revision or None)).parent
     fetch = functools.partial(hf_hub_download, name, revision=folder.name)
     fetch("tokenizer.json")
-    if weights:
+    if weights and not (folder / _INDEX).exists():
         try:
             fetch(_WEIGHTS)
         except errors.EntryNotFoundError:
-            for shard in _shard_names(epath.Path(fetch(_INDEX))):
-                fetch(shard)
+            fetch(_INDEX)
+    if weights and (folder / _INDEX).exists():
+        for shard in _shard_names(folder / _INDEX):
+            fetch(shard)
     return ModelFiles(name, folder, folder.name)
+
+
+def _download_optional(model: ModelFiles, name: str) -> None:
+    """The cache also remembers which files a commit lacks."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    if try_to_load_from_cache(model.name, name, revision=model.revision) is None:
+        with _asking_the_hub(model.name), contextlib.suppress(errors.RemoteEntryNotFoundError):
+            hf_hub_download(model.name, name, revision=model.revision)
 
 
 def _shard_names(index: epath.Path) -> list[str]:
@@ -93,11 +122,11 @@ def _shard_names(index: epath.Path) -> list[str]:
 
 def _copy_from_bucket(name: str, patterns: list[str]) -> epath.Path:
     """safetensors maps its file into memory, which takes a local one."""
-    source = epath.Path(name)
+    source = files.as_path(name)
     folder = files.cache_folder("models") / name.replace("://", "/")
     for path in (path for pattern in patterns for path in source.glob(pattern)):
         copy = folder / path.name
-        if not copy.exists() or copy.stat().mtime < path.stat().mtime:
+        if not copy.exists() or os.path.getmtime(copy) < path.stat().mtime:
             with files.replacing(copy) as scratch:
                 path.copy(scratch)
     return folder

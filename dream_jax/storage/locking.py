@@ -1,6 +1,7 @@
 """Keeps a second trainer out of a run folder, with no stale lock to clear after a crash."""
 
 import contextlib
+import errno
 import threading
 import time
 import uuid
@@ -9,53 +10,115 @@ from collections.abc import Iterator
 import filelock
 from etils import epath
 
+from dream_jax.console import warn
 from dream_jax.errors import UserError
-from dream_jax.storage import files
+from dream_jax.storage import files, outputs
 
 _HEARTBEAT_SECONDS = 10.0
+_LEASES: dict[epath.Path, "_Lease"] = {}
 
 
-def _taken(folder: epath.Path) -> UserError:
-    return UserError(f"Another trainer is running in {folder}. Stop it, or use a new --workdir.")
+class TakenError(UserError):
+    """A live process holds the folder."""
+
+
+def _taken(folder: epath.Path) -> TakenError:
+    return TakenError(f"Another trainer is running in {folder}. Stop it, or use a new --workdir.")
 
 
 @contextlib.contextmanager
 def exclusive(folder: epath.Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
+    outputs.claim_folder(folder)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_file_lock(folder) or lease(folder, _HEARTBEAT_SECONDS))
+        yield
+
+
+def _file_lock(folder: epath.Path) -> contextlib.AbstractContextManager | None:
+    """None in a bucket, and on a disk with no `flock`, as some Lustre and NFS mounts are."""
     if files.is_remote(folder):
-        with lease(folder, _HEARTBEAT_SECONDS):
-            yield
-        return
+        return None
+    outputs.check_ours(folder / ".lock", r"\A\d+\n")  # filelock may note its process there.
     try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        return filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(blocking=False)
     except filelock.Timeout:
         raise _taken(folder) from None
-    with held:
-        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        return None
+
+
+def check_held(folder: epath.Path) -> None:
+    """Call before a write. A holder that was cut off for long may have been replaced."""
+    if held := _LEASES.get(folder):
+        held.check()
+
+
+class _Lease:
+    """A file that names its holder, who keeps rewriting it."""
+
+    def __init__(self, folder: epath.Path, heartbeat: float):
+        self.path, self._heartbeat = folder / ".lease", heartbeat
+        self._holder, self._written = uuid.uuid4().hex, 0.0
+
+    def read(self) -> str:
+        try:
+            return self.path.read_text()
+        except FileNotFoundError:
+            return ""
+
+    def is_ours(self) -> bool:
+        return self.read().startswith(self._holder)
+
+    def write(self) -> None:
+        began = time.time()  # Unlike the monotonic clock, this runs while a machine sleeps.
+        files.write_text(self.path, f"{self._holder} {began}")
+        self._written = began
+
+    def check(self) -> None:
+        if time.time() - self._written > 2 * self._heartbeat and not self.is_ours():
+            raise TakenError(
+                f"Another trainer has taken over {self.path.parent}, so this one stops."
+            )
+
+    def beat_until(self, released: threading.Event) -> None:
+        while not released.wait(self._heartbeat):
+            try:
+                if not self.is_ours():
+                    self._written = 0
+                    return
+                self.write()
+            except Exception as error:  # Whatever it is, the next beat must still come.
+                warn(f"Could not renew {self.path}, and will try again: {error}")
 
 
 @contextlib.contextmanager
 def lease(folder: epath.Path, heartbeat: float) -> Iterator[None]:
-    """Buckets have no locks. The holder keeps rewriting a file, and a newcomer watches it."""
-    path = folder / ".lease"
-    if path.exists():
-        before = path.read_text()
-        time.sleep(3 * heartbeat)
-        if path.exists() and path.read_text() != before:
-            raise _taken(folder)
+    """Stands in for a lock. A newcomer watches the file, and takes it only if it stays still."""
+    held = _Lease(folder, heartbeat)
+    outputs.check_ours(held.path, r"\A[0-9a-f]{32}\b")
+    if before := held.read():
+        for _ in range(6):
+            time.sleep(heartbeat / 2)
+            if not (now := held.read()):
+                break
+            if now != before:
+                raise _taken(folder)
+    held.write()
+    time.sleep(heartbeat / 5)  # Of two that came at once, the later writer stays.
+    if not held.is_ours():
+        raise _taken(folder)
     released = threading.Event()
-
-    def beat() -> None:
-        while not released.wait(heartbeat):
-            with contextlib.suppress(OSError):  # The next beat tries again.
-                path.write_text(uuid.uuid4().hex)
-
-    path.write_text(uuid.uuid4().hex)
-    thread = threading.Thread(target=beat, daemon=True)
+    thread = threading.Thread(target=held.beat_until, args=[released], daemon=True)
     thread.start()
+    _LEASES[folder] = held
     try:
         yield
     finally:
+        del _LEASES[folder]
         released.set()
-        thread.join()
-        path.unlink(missing_ok=True)
+        thread.join(heartbeat)
+        with contextlib.suppress(Exception):  # A lease that stays only delays the next start.
+            if not thread.is_alive() and held.is_ours():
+                held.path.unlink()

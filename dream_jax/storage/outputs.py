@@ -28,13 +28,12 @@ def claim_folder(path: files.PathLike) -> epath.Path:
     """Makes the folder, and refuses unless a file can be written in it."""
     folder = files.as_path(path)
     probe = folder / f".probe-{uuid.uuid4().hex[:8]}"
-    try:
-        files.write_text(probe, "probe")
-        probe.unlink()
-    except OSError as error:
-        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
-        cause = "a file is in the way" if in_the_way else error.strerror or error
-        raise UserError(f"Cannot write in {folder}: {cause}. Fix that, or name another.") from None
+    with files.writing(f"in {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            probe.write_text("probe")
+        finally:
+            probe.unlink(missing_ok=True)
     return folder
 
 

@@ -10,7 +10,7 @@ from dream_jax import plugins
 from dream_jax.config import Config, Is, config_names, flatten, tagged, unflatten
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files
+from dream_jax.storage import files, outputs
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 2
@@ -58,13 +58,13 @@ class Run:
         self.path = files.as_path(path)
         self.record_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
+        self.flags_file = self.path / "flags.txt"
+        self.events_folder = self.path / "tensorboard"
         self.checkpoints_folder = self.path / "checkpoints"
 
     def step_folders(self) -> list[epath.Path]:
         """The checkpoints that were written to the end, oldest first."""
-        if not self.checkpoints_folder.exists():
-            return []
-        folders = (path for path in self.checkpoints_folder.iterdir() if path.name.isdecimal())
+        folders = (p for p in files.children(self.checkpoints_folder) if p.name.isdecimal())
         if files.is_remote(self.path):  # A bucket cannot rename a finished folder into place.
             folders = (path for path in folders if (path / COMMIT_FILE).exists())
         return sorted(folders, key=lambda path: int(path.name))
@@ -90,13 +90,30 @@ class Run:
         files.write_json(self.record_file, self.record() | {"finished": True})
 
     def metrics(self) -> list[dict[str, Any]]:
-        return files.read_json_lines(self.metrics_file) if self.metrics_file.exists() else []
+        if not self.metrics_file.exists():
+            return []
+        return files.read_json_lines(self.metrics_file, growing=True)
+
+    def has_begun(self) -> bool:
+        """Whether the folder holds a run. Refuses if training would replace someone's file."""
+        outputs.check_ours(self.record_file, outputs.json_opening("format_version", "data_hashes"))
+        if self.record_file.exists():
+            outputs.check_ours(self.flags_file, r"(?m)^--config=.*\n--data=.*\n--workdir=")
+            return True
+        found = [path for path in (self.flags_file, self.metrics_file) if path.exists()]
+        if found := found or files.children(self.checkpoints_folder):
+            raise UserError(
+                f"{self.path} holds {found[0].relative_to(self.path)} but no run.json, so that is "
+                "not ours to replace. Move it, or use a new --workdir."
+            )
+        for folder in (self.checkpoints_folder, self.events_folder):
+            if folder.exists() and not folder.is_dir():
+                raise UserError(f"A run needs the folder {folder}. Move the file of that name.")
+        return False
 
     def check_same_recipe(self, config: Config, data_hashes: Mapping[str, str]) -> None:
         """Refuses to mix two experiments in one folder."""
-        if not self.record_file.exists():
-            if self.step_folders() or self.metrics_file.exists():
-                raise UserError(f"{self.path} holds results but no run.json. Use a new --workdir.")
+        if not self.has_begun():
             return
         record = self.record()
         # Through a config and back, so that keys newer than the run take their defaults.
@@ -115,7 +132,7 @@ class Run:
         if changes:
             raise UserError(
                 f"{self.path} holds a different run: {'; '.join(changes)}. "
-                f"Resume it with --flagfile={self.path / 'flags.txt'}, or use a new --workdir."
+                f"Resume it with --flagfile={self.flags_file}, or use a new --workdir."
             )
 
     def write_record(
@@ -127,13 +144,12 @@ class Run:
         record |= {"data_hashes": data_hashes, "finished": False, **progress, "config": settings}
         files.write_json(self.record_file, record)
         for each in plugins.named(config.plugins):
-            with files.replacing(self.path / "plugins" / each.digest / each.path.name) as copy:
-                copy.write_bytes(each.source)
+            files.write_bytes(self.path / "plugins" / each.digest / each.path.name, each.source)
         # Every key is spelled out, so any built-in config will do as the base.
         base = config.name if config.name in config_names() else "ftlmpp"
         flags = {"config": base, "data": data, "workdir": self.path}
         flags |= {f"config.{key}": value for key, value in settings.items()}
-        files.write_text(self.path / "flags.txt", "".join(f"--{k}={v}\n" for k, v in flags.items()))
+        files.write_text(self.flags_file, "".join(f"--{k}={v}\n" for k, v in flags.items()))
 
     def save_without_arrays(
         self, info: dict[str, Any], model: dict[str, Any], copies: Mapping[str, epath.Path]
@@ -144,7 +160,8 @@ class Run:
         files.write_json(staging / INFO_FILE, info)
         files.write_json(staging / MODEL_FILE, model)
         for name, source in copies.items():
-            source.copy(staging / name, overwrite=True)
+            with files.writing(staging / name):
+                source.copy(staging / name, overwrite=True)
         files.write_text(staging / COMMIT_FILE, "")
         if staging != folder:
             staging.rename(folder)

@@ -1,6 +1,9 @@
 """Saves and restores sharded state with Orbax, and keeps the best and the latest steps."""
 
 import contextlib
+import json
+import re
+import time
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +15,15 @@ import orbax.checkpoint as ocp
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn.learner import Learner
-from dream_jax.storage import files, runs
+from dream_jax.storage import files, locking, runs
 from dream_jax.training import distributed
 from dream_jax.training.engine import Engine, State
 
 _MAX_CPU_COPY_BYTES = 2**30
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
+_RETRY_SECONDS = 1
+# How TensorStore says that bytes are missing or wrong, as opposed to out of reach.
+_BAD_CONTENT = re.compile("DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|Zstd-compressed|ZSTD_decompress")
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -33,27 +39,47 @@ def _checksum(tree: Any) -> jax.Array:
     return sum((each.sum() for each in bits), jnp.uint32(0))
 
 
+def _shows_damage(error: BaseException | None) -> bool:
+    """Anything unknown counts as passing, since taking it for damage would roll a run back."""
+    if error is None or (files.is_io_error(error) and not isinstance(error, FileNotFoundError)):
+        return False
+    if isinstance(error, FileNotFoundError | json.JSONDecodeError | UnicodeDecodeError):
+        return True
+    return bool(_BAD_CONTENT.search(str(error))) or _shows_damage(error.__cause__)
+
+
+def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dict[str, jax.Array]:
+    # Each process reads alone, so that one which fails leaves no other at a barrier.
+    alone = ocp.options.MultiprocessingOptions(None, {jax.process_index()})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    path, args = checkpoint.path / item, ocp.args.StandardRestore(wanted)
+    with contextlib.suppress(Exception):  # Orbax and TensorStore raise many kinds, some bare.
+        return handler.restore(path, args=args)
+    time.sleep(_RETRY_SECONDS)
+    try:
+        return handler.restore(path, args=args)
+    except Exception as error:
+        if isinstance(error, jax.errors.JaxRuntimeError):  # Such as a device out of memory.
+            raise
+        cause = f"its {item} do not open ({str(error)[:200]})"
+        if _shows_damage(error):
+            raise DamagedError(f"The checkpoint {checkpoint.path} is damaged: {cause}.") from error
+        raise UserError(
+            f"Cannot read the checkpoint {checkpoint.path}: {cause}. Nothing was changed, so try "
+            "again. If it never opens, move it away, and the one before it will be used."
+        ) from error
+
+
 def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
     """Reads `params` or `optimizer` into the shardings of `abstract`, whatever mesh saved it."""
     wanted = _by_name(abstract)
     if not wanted:  # Plain SGD has no state.
         return abstract
-
-    def damaged(cause: str) -> DamagedError:
-        return DamagedError(f"The checkpoint {checkpoint.path} is damaged: {cause}.")
-
-    def read() -> dict[str, jax.Array]:
-        # Each process reads alone, so that one which fails leaves no other at a barrier.
-        alone = ocp.options.MultiprocessingOptions(None, {jax.process_index()})
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        try:
-            return handler.restore(checkpoint.path / item, args=ocp.args.StandardRestore(wanted))
-        except Exception as error:  # Orbax and TensorStore raise many kinds, some bare.
-            raise damaged(f"its {item} do not open ({str(error)[:120]})") from error
-
-    arrays = distributed.together(read)
+    arrays = distributed.together(lambda: _read(checkpoint, item, wanted))
     if int(_checksum(arrays)) != checkpoint.info["checksums"][item]:
-        raise damaged(f"its {item} fail their checksum")
+        raise DamagedError(
+            f"The checkpoint {checkpoint.path} is damaged: its {item} fail their checksum."
+        )
     return jax.tree.unflatten(jax.tree.structure(abstract), [arrays[name] for name in wanted])
 
 
@@ -65,7 +91,7 @@ def restore_state(checkpoint: runs.Checkpoint, engine: Engine) -> State:
 def set_aside_after(run: runs.Run, step: int) -> None:
     """Clears the way for the steps to come. Damaged checkpoints are renamed, never deleted."""
     whole = run.step_folders()
-    for folder in list(run.checkpoints_folder.glob("*")):
+    for folder in files.children(run.checkpoints_folder):
         if folder in whole and int(folder.name) > step:
             aside = folder.with_name(f"{folder.name}.damaged-{uuid.uuid4().hex[:6]}")
             folder.rename(aside)
@@ -73,7 +99,7 @@ def set_aside_after(run: runs.Run, step: int) -> None:
         elif folder not in whole and (
             folder.name.isdecimal() or any(map(folder.match, _UNFINISHED))
         ):
-            folder.rmtree()
+            folder.rmtree(missing_ok=True)
 
 
 class Saver:
@@ -83,9 +109,10 @@ class Saver:
         self._run, self._learner = run, learner
         self._checkpointer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
 
-    def save(self, step: int, state: State, dev_accuracy: float | None) -> None:
+    def save(self, step: int, state: State, dev_accuracy: float | None, **notes: Any) -> None:
+        """`notes` join the checkpoint's info."""
         trees = {item: _by_name(tree) for item, tree in state._asdict().items()}
-        info = runs.checkpoint_info(self._learner.config, step, dev_accuracy)
+        info = runs.checkpoint_info(self._learner.config, step, dev_accuracy) | notes
         info["checksums"] = {item: int(_checksum(tree)) for item, tree in trees.items() if tree}
         items = ocp.args.Composite(
             info=ocp.args.JsonSave(info),
@@ -97,8 +124,9 @@ class Saver:
             self._prune()
             self._checkpointer.save(self._run.checkpoints_folder / str(step), args=items)
             # On a CPU, stepping during the write would hold a second copy of the state in memory.
-            size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
-            if jax.default_backend() == "cpu" and size > _MAX_CPU_COPY_BYTES:
+            leaves = jax.tree.leaves(state)
+            on_cpu = all(device.platform == "cpu" for device in leaves[0].devices())
+            if on_cpu and sum(leaf.nbytes for leaf in leaves) > _MAX_CPU_COPY_BYTES:
                 self._checkpointer.wait_until_finished()
 
     def check(self) -> None:
@@ -112,14 +140,15 @@ class Saver:
             self._prune()
 
     def _prune(self) -> None:
+        locking.check_held(self._run.path)
         checkpoints = self._run.checkpoints() if distributed.is_leader() else []
         for old in checkpoints[: -self._learner.config.train.keep_checkpoints]:
             if old is runs.best_of(checkpoints):
                 continue
             # First it stops counting as a checkpoint, in one step that a crash cannot split.
             if files.is_remote(old.path):
-                (old.path / runs.COMMIT_FILE).unlink()
-                old.path.rmtree()
+                (old.path / runs.COMMIT_FILE).unlink(missing_ok=True)  # A retry finds it gone.
+                old.path.rmtree(missing_ok=True)
             else:
                 old.path.rename(old.path.with_suffix(".deleting")).rmtree()
 
@@ -127,7 +156,9 @@ class Saver:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # As in `restore`.
+        except (UserError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:  # As in `_read`.
             raise UserError(
                 f"Could not write a checkpoint in {self._run.path}: {str(error)[:200]}. If the "
                 "disk is full, make room. The same command resumes from the last whole step."

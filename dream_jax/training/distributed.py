@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 
 from dream_jax import console
 from dream_jax.errors import DamagedError, UserError
+from dream_jax.storage import files
 
 T = TypeVar("T")
 
@@ -41,11 +42,12 @@ def gather(value: Any) -> list[Any]:
 
 
 def together(action: Callable[[], T]) -> T:
-    """Runs `action` everywhere. If any process meets a UserError, all raise it and none hangs."""
+    """Runs `action` everywhere. If it is refused or cannot read or write anywhere, all raise."""
     try:
         result = action()
-    except UserError as error:
-        gather([str(error), isinstance(error, DamagedError)])
+    except Exception as error:
+        if isinstance(error, UserError) or files.is_io_error(error):
+            gather([str(error), isinstance(error, DamagedError)])
         raise
     if failures := list(filter(None, gather(None))):
         message, is_damage = failures[0]
@@ -58,7 +60,7 @@ def by_leader(action: Callable[[], object]) -> None:
 
 
 def check_same_everywhere(what: str, value: Any) -> None:
-    if len(set(gather(hashlib.sha256(json.dumps(value).encode()).hexdigest()))) > 1:
+    if len(set(gather(hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()))) > 1:
         raise UserError(f"The hosts disagree on {what}. Give every host the same.")
 
 
@@ -66,9 +68,9 @@ def check_shared(folder: epath.Path) -> None:
     if jax.process_count() == 1:
         return
     probe = folder / gather(f".probe-{uuid.uuid4().hex}")[0]
-    by_leader(probe.touch)
+    by_leader(lambda: files.write_text(probe, ""))
     blind = [n for n, sees in enumerate(gather(probe.exists())) if not sees]
-    by_leader(probe.unlink)
+    by_leader(lambda: probe.unlink(missing_ok=True))
     if blind:
         raise UserError(
             f"The hosts do not share the run folder: process {blind[0]} cannot see what process 0 "

@@ -1,50 +1,58 @@
 """A run's metrics, as JSON Lines and TensorBoard events."""
 
+import contextlib
 import json
-import math
+import socket
+import struct
 import time
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
 
-from dream_jax.storage import files
+from dream_jax.storage import logs
 from dream_jax.storage.runs import Run
-from dream_jax.training.distributed import is_leader
+from dream_jax.training.distributed import is_leader, together
 
-_FLUSH_SECONDS = 10
+
+def _event(**fields: Any) -> bytes:
+    """One TFRecord. tensorboardX's own writer blocks for ever once a write has failed."""
+    body = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = struct.pack("<Q", len(body)), body
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
 class MetricsLog:
-    """Every process keeps the records, and the leader writes them.
-
-    The file is replaced whole, since a bucket cannot append and a crash must not leave half a line.
-    """
+    """Every process keeps the records, and the leader writes them."""
 
     def __init__(self, run: Run, resumed_step: int):
-        self._path = run.metrics_file
         # Steps past the checkpoint are about to be taken, and logged, again.
-        self.records = [each for each in run.metrics() if each["step"] <= resumed_step]
-        self._lines = [json.dumps(record) + "\n" for record in self.records]
-        self._flushed = -math.inf
-        self._events = None
-        if is_leader():
-            self._events = SummaryWriter(str(run.path / "tensorboard"), purge_step=resumed_step + 1)
+        self.records = [each for each in together(run.metrics) if each["step"] <= resumed_step]
+        self._logs = together(lambda: self._open(run, resumed_step) if is_leader() else [])
+
+    def _open(self, run: Run, resumed_step: int) -> list[logs.LocalLog | logs.BucketLog]:
+        kept = "".join(f"{json.dumps(record)}\n" for record in self.records).encode()
+        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
+        events = logs.open_log(run.events_folder / name, b"", run.path)
+        events.append(_event(file_version="brain.Event:2"))
+        # This tells TensorBoard to forget the later steps of earlier files.
+        events.append(_event(step=resumed_step + 1, session_log=SessionLog(status="START")))
+        return [logs.open_log(run.metrics_file, kept, run.path), events]
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         self.records.append({"step": step, **values})
-        self._lines.append(json.dumps(self.records[-1]) + "\n")
-        if self._events:
-            for name, value in values.items():
-                self._events.add_scalar(name, value, step)
-        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
+        if self._logs:
+            lines, events = self._logs
+            lines.append(f"{json.dumps(self.records[-1])}\n".encode())
+            scalars = [Summary.Value(tag=name, simple_value=x) for name, x in values.items()]
+            events.append(_event(step=step, summary=Summary(value=scalars)))
 
     def flush(self) -> None:
-        self._flushed = time.monotonic()
-        if self._events:
-            files.write_text(self._path, "".join(self._lines))
+        for log in self._logs:
+            log.flush()
 
     def close(self) -> None:
-        if self._events:
-            self._events.close()
-        self.flush()
+        with contextlib.ExitStack() as stack:
+            for log in self._logs:
+                stack.callback(log.close)

@@ -16,9 +16,34 @@ from dream_jax.storage import files
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 _HEARTBEAT_SECONDS = 30  # How long the others outlive a dead process.
 _TRIM_SECONDS = 3
+_DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+
+
+def keep_cpu_backend() -> None:
+    """The rule-based scorer computes in float64 on the host, even under JAX_PLATFORMS=tpu."""
+    platforms = jax.config.values["jax_platforms"]
+    if platforms and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default.
+
+
+def make_deterministic() -> None:
+    """Asks for GPU kernels that add in a fixed order. XLA reads its flags once, as it starts."""
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
+
+
+def check_deterministic() -> None:
+    if jax.default_backend() == "gpu" and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
+        raise UserError(
+            "config.train.deterministic must be known before JAX starts. Give it as a flag, or "
+            f"start Python with XLA_FLAGS={_DETERMINISTIC} in its environment."
+        )
 
 
 def use_compilation_cache() -> None:
+    # GPU processes share out the tuning of kernels, and would wait for ever for one that found
+    # the program in its cache. Only process 0 writes there, so hosts' own caches do differ.
+    if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
+        return
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

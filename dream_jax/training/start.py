@@ -10,7 +10,7 @@ from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn.learner import Neural
 from dream_jax.nn.parameters import Params
 from dream_jax.storage import runs
-from dream_jax.training import checkpoints, distributed
+from dream_jax.training import checkpoints, distributed, runtime
 from dream_jax.training.engine import Engine, State
 
 
@@ -22,7 +22,11 @@ class Start(NamedTuple):
 
 
 def find_start(kind: Neural, config: Config, run: runs.Run, questions: Sequence[Question]) -> Start:
-    if run.step_folders():
+    if config.train.deterministic:
+        runtime.check_deterministic()
+    steps = [folder.name for folder in distributed.together(run.step_folders)]
+    distributed.check_same_everywhere("the run's checkpoints", steps)
+    if steps:
         return _resume(kind, config, run)
     if run.record_file.exists():
         distributed.say(f"{run.path} holds no checkpoint, so training starts from step 0.")
@@ -34,9 +38,11 @@ def find_start(kind: Neural, config: Config, run: runs.Run, questions: Sequence[
 
 
 def _resume(kind: Neural, config: Config, run: runs.Run) -> Start:
-    for checkpoint in reversed(run.checkpoints()):
+    found = distributed.together(run.checkpoints)
+    distributed.check_same_everywhere("the run's checkpoints", [each.info for each in found])
+    for checkpoint in reversed(found):
         try:
-            engine = Engine(kind.saved(config, checkpoint.model()))
+            engine = Engine(kind.saved(config, distributed.together(checkpoint.model)))
             state = checkpoints.restore_state(checkpoint, engine)
         except DamagedError as error:
             warn(f"{error} Trying the checkpoint before it.")

@@ -1,5 +1,6 @@
 """Scores a system on a split, once or at each step that a run keeps."""
 
+import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from dream_jax.console import warn
 from dream_jax.data import sources
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError
-from dream_jax.evaluation.predictions import Predictions
+from dream_jax.evaluation.predictions import Predictions, claim_output
 from dream_jax.storage import files, runs
 from dream_jax.training import distributed
 
@@ -46,22 +47,38 @@ def evaluate(system: systems.System, data: files.PathLike, split: str = "dev") -
 
 
 def score_steps(
-    run: runs.Run, overrides: Mapping[str, Any], split: Split, follow: bool
+    run: runs.Run,
+    overrides: Mapping[str, Any],
+    split: Split,
+    follow: bool,
+    output: files.PathLike | None = None,
 ) -> Iterator[Predictions]:
-    """Each kept step, oldest first. With `follow`, new ones too, until the run has finished."""
+    """Each kept step, oldest first. With `follow`, new ones too, until the run has finished.
+
+    A step's folder under `output` is checked as soon as the step is seen.
+    """
+
+    def look() -> tuple[bool, list[str]]:
+        finished = (
+            run.is_finished()
+        )  # First, so that a step saved just before the end is not missed.
+        names = [folder.name for folder in run.step_folders() if folder.name not in seen]
+        for name in names if output and distributed.is_leader() else []:
+            claim_output(f"{output}/{name}")
+        return finished, names
+
     seen: set[str] = set()
     while True:
-        # In this order, so that a step saved just before the end is not missed.
-        finished = run.is_finished()
-        names = [folder.name for folder in run.step_folders()]
-        finished, names = distributed.gather([finished, names])[0]
-        for name in (name for name in names if name not in seen):
+        finished, names = distributed.gather(distributed.together(look))[0]
+        for name in names:
             seen.add(name)
             folder = run.checkpoints_folder / name
             try:
-                system = systems.from_checkpoint(runs.Checkpoint.open(folder), overrides)
+                checkpoint = distributed.together(functools.partial(runs.Checkpoint.open, folder))
+                distributed.check_same_everywhere("the checkpoint", [checkpoint.info, overrides])
+                system = systems.from_checkpoint(checkpoint, overrides)
             except UserError:
-                if folder.exists():
+                if all(distributed.gather(folder in run.step_folders())):
                     raise
                 warn(f"The trainer removed step {name} before it could be scored.")
                 continue
