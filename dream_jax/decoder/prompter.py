@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dream_jax.config import Config
-from dream_jax.data.types import Question
+from dream_jax.data.types import Question, data_hash, without_dialogues
 from dream_jax.decoder.backbone import Backbone
+from dream_jax.decoder.chat import chat_frames, with_aliases
 from dream_jax.decoder.fields import field_ids, marked_fields
 from dream_jax.decoder.packing import PackedTrees
 from dream_jax.decoder.prompts import Wording, prompt_of
+from dream_jax.decoder.shots import shot_questions, warn_of_repeats
 from dream_jax.decoder.showing import ADDED_NAMES, describe
 from dream_jax.decoder.tokens import Ids, Tokeniser, Tokens
 from dream_jax.decoder.trees import Branch, Tree, Trunk, grow_trees
@@ -27,23 +29,46 @@ class Prompter:
         tokenizer.no_padding()
         self.fields = marked_fields(config)
         self.budget = min(self.config.max_tokens or arch.context, arch.context)
-        self.wording = Wording(prompt, self.config, (), ["", ""])
+        shots = shot_questions(getattr(backbone, "shots", None))
+        shots = without_dialogues(shots) if config.hide_dialogue else shots
+        frames = ["", *["", "\n\n"] * len(shots), ""]
+        self.wording = Wording(prompt, self.config, shots, frames)
         self.tokeniser = Tokeniser(tokenizer)
-        self.resources = {"backbone": backbone.name, "revision": backbone.revision}
+        if prompt.chat and backbone.chat:
+            frames = chat_frames(backbone.chat, len(shots), backbone.name)
+            self.tokeniser, aliased = with_aliases(tokenizer, frames)
+            self.wording = self.wording._replace(frames=aliased)
+        self.resources = {
+            "backbone": backbone.name,
+            "revision": backbone.revision,
+            "prompt": self.wording._replace(frames=frames).pattern(),
+            "tokenised": "whole" if getattr(backbone, "whole_text", True) else "apart",
+        }
+        if shots:
+            self.resources |= {"shots": "; ".join(map(str, shots)), "shots_hash": data_hash(shots)}
         # The paper's start, delimiter and end tokens follow the backbone's own rows.
         self.added_tokens = len(ADDED_NAMES) if prompt.added_tokens else 0
         added = list(range(arch.vocabulary, arch.vocabulary + self.added_tokens))
-        self.start = tokenizer.encode("").ids[:1] + added[:1]
+        # Some tokenizers open every text with a BOS token. A chat template writes its own.
+        probe = tokenizer.encode("a" if getattr(backbone, "whole_text", True) else "")
+        has_bos = probe.special_tokens_mask[:1] == [1] and not prompt.chat
+        self.start = (probe.ids[:1] if has_bos else []) + added[:1]
         self.delimiter, self.end = added[1:2], added[2:]
 
     def examples(self, questions: Sequence[Question]) -> PackedTrees:
+        warn_of_repeats(self.wording.shots, questions)
         trees = self.trees(questions, self.train.row_length)
         show = functools.partial(describe, self.backbone, self.fields)
         return PackedTrees(trees, show, self.train.min_rows, tuple(self.fields))
 
     def trees(self, questions: Sequence[Question], row_length: int) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)
-        opening, tokens = (self.tokeniser.whole if False else self.tokeniser.apart)(
+        tokenise = (
+            self.tokeniser.whole
+            if getattr(self.backbone, "whole_text", True)
+            else self.tokeniser.apart
+        )
+        opening, tokens = tokenise(
             self.wording.opening(),
             {dialogue: self.wording.turns(dialogue) for dialogue in dialogues},
             [self.wording.texts(question) for question in questions],

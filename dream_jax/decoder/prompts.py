@@ -4,7 +4,7 @@ import dataclasses
 import string
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dream_jax.config import Config, ModelConfig
 from dream_jax.data.types import Dialogue, Question, Turn
@@ -67,6 +67,17 @@ class Wording(NamedTuple):
             text += self.frames[2 * n + 2]
         return text
 
+    def pattern(self) -> str:
+        """The whole prompt around a made-up question, with one made-up shot for all of them."""
+        turns = Turn("M", "{first turn}"), Turn("W", "{second turn}")
+        blank = Question(Dialogue("1", turns), 0, "{question}", ("{option}", "{rival}"), 0, None)
+        opening = self._replace(shots=[blank] if self.shots else []).opening()
+        texts = self.texts(blank)
+        pieces = "".join([opening, *self.turns(blank.dialogue)]), texts.question, texts.options[0]
+        return ("[start]{}{}[delimiter]{}[end]" if self.prompt.added_tokens else "{}{}{}").format(
+            *pieces
+        )
+
     def turns(self, dialogue: Dialogue) -> list[str]:
         turns = _spelled(dialogue.turns) if self.config.spell_speakers else dialogue.turns
         return [self.prompt.turn(turn) for turn in turns]
@@ -101,11 +112,3 @@ def _spelled(turns: Sequence[Turn]) -> list[Turn]:
     names = {turn.speaker: _SPELLED.get(turn.speaker, turn.speaker) for turn in turns}
     counts = Counter(names.values())
     return [Turn(names[t.speaker], t.text) if counts[names[t.speaker]] == 1 else t for t in turns]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Prompter":
-        raise AttributeError(name)
-    from dream_jax.decoder.prompter import Prompter
-
-    return Prompter

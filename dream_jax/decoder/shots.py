@@ -1,0 +1,62 @@
+"""Shots: answered questions from a training split, which the model reads before each dialogue."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dream_jax.config import Config
+from dream_jax.console import warn
+from dream_jax.data import sources
+from dream_jax.data.types import Dialogue, Question, Turn
+from dream_jax.errors import UserError
+
+
+def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The shots as JSON. Those stored for the same settings stand, and need no data."""
+    count, source = config.model.shots, config.model.shots_from
+    settings = {"shots": count, "shots_from": source, "seed": config.train.seed}
+    if not count:
+        return None
+    if stored and stored["settings"] == settings:
+        return stored
+    if not source:
+        raise UserError(
+            "config.model.shots needs data with a training split to draw from. Name that data in "
+            "config.model.shots_from."
+        )
+    questions = sources.load_questions(source, "train")
+    # One for each dialogue, and in an order that the count does not change.
+    drawn: dict[Dialogue, Question] = {}
+    for n in np.random.default_rng(config.train.seed).permutation(len(questions)):
+        if questions[n].label is not None:
+            drawn.setdefault(questions[n].dialogue, questions[n])
+    if len(drawn) < count:
+        raise UserError(
+            f"{source} has {len(drawn)} training dialogues with an answered question, and each "
+            f"shot needs its own. Lower config.model.shots from {count}."
+        )
+    shots = [dataclasses.asdict(each) for each in list(drawn.values())[:count]]
+    return {"settings": settings, "questions": shots}
+
+
+def shot_questions(stored: dict[str, Any] | None) -> list[Question]:
+    shots = []
+    for each in stored["questions"] if stored else []:
+        turns = tuple(Turn(**turn) for turn in each["dialogue"]["turns"])
+        dialogue = Dialogue(each["dialogue"]["id"], turns)
+        shots.append(Question(**each | {"dialogue": dialogue, "options": tuple(each["options"])}))
+    return shots
+
+
+def warn_of_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> None:
+    def content(question: Question) -> object:
+        return question.text, frozenset(question.options), question.dialogue.turns
+
+    shown = set(map(content, shots))
+    if shown and (count := sum(content(each) in shown for each in questions)):
+        warn(
+            f"{count} of these {len(questions):,} questions are also shots, so the model reads "
+            "their answers. Report accuracy on another split than the shots come from."
+        )
