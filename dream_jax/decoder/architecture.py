@@ -1,15 +1,13 @@
-"""The shape of a decoder, read from a Hugging Face config.json."""
+"""A decoder's traits, which are all that the model knows of its family."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dream_jax.errors import UserError
-
-GPT_FAMILIES = ("gpt2", "openai-gpt")
-LLAMA_FAMILIES = ("llama", "qwen2", "qwen3")
 
 
 class Reach(NamedTuple):
@@ -19,9 +17,20 @@ class Reach(NamedTuple):
     window: int = 0  # A token sees this many of its path's last tokens, with itself. 0 is all.
 
 
+class TensorNames(NamedTuple):
+    """Hugging Face's names for a family's modules, each with ours."""
+
+    prefix: str  # Of all but lm_head. A file may leave it out.
+    tables: Mapping[str, str]
+    final_norm: str
+    blocks: str
+    block: Mapping[str, str]  # Several of ours, with spaces between, lie side by side in one.
+    transposed: bool  # Matrices are stored as (out, in). Flax's are (in, out).
+
+
 @dataclass(frozen=True)
 class Architecture:
-    family: str
+    names: TensorNames = field(compare=False, repr=False)
     layers: int
     width: int
     heads: int
@@ -48,103 +57,42 @@ class Architecture:
     embedding_scale: float = 1.0
     attention_scale: float | None = None  # None is head_size ** -0.5.
 
-    @property
-    def is_gpt(self) -> bool:
-        """Learned positions, LayerNorm and GELU, against rotary ones, RMSNorm and SwiGLU."""
-        return self.family in GPT_FAMILIES
 
-
-def read_architecture(config: dict[str, Any], name: str) -> Architecture:
-    family = config.get("model_type")
-    try:
-        if family in GPT_FAMILIES:
-            return _gpt(config)
-        if family in LLAMA_FAMILIES:
-            return _llama(config)
-        raise UserError(
-            f"the architecture '{family}' is not supported. "
-            f"Use one of: {', '.join(GPT_FAMILIES + LLAMA_FAMILIES)}."
-        )
-    except KeyError as error:
-        raise UserError(f"{name}: config.json has no {error}.") from None
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
-
-
-def _require(config: dict[str, Any], **supported: Any) -> None:
+def require(config: Mapping[str, Any], **supported: Any) -> None:
     """Refuses the settings that would leave the model running, but wrong."""
     for key, value in supported.items():
-        if config.get(key, value) != value:
+        if config.get(key) not in (None, value):
             raise UserError(f"{key}={config[key]!r} is not supported, only {value!r}.")
 
 
-def _gpt(config: dict[str, Any]) -> Architecture:
-    # Both activation names mean GELU's tanh form.
-    _require(config, activation_function="gelu_new", afn="gelu")
-    _require(config, scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
-    width, heads = config["n_embd"], config["n_head"]
-    return Architecture(
-        family=config["model_type"],
-        layers=config["n_layer"],
-        width=width,
-        heads=heads,
-        kv_heads=heads,
-        head_size=width // heads,
-        mlp_width=config.get("n_inner") or 4 * width,
-        vocabulary=config["vocab_size"],
-        context=config["n_positions"],
-        norm_epsilon=config.get("layer_norm_epsilon", 1e-5),
-        tied=config.get("tie_word_embeddings", True),
-        qkv_bias=True,
-        output_bias=True,
-        mlp_bias=True,
-        reaches=(Reach(),) * config["n_layer"],
-        learned_positions=True,
-        norm="layer",
-        norm_placement="after_sum" if config["model_type"] == "openai-gpt" else "before",
-        activation="gelu_tanh",
-        gated_mlp=False,
-    )
-
-
-def _llama(config: dict[str, Any]) -> Architecture:
-    _require(config, hidden_act="silu", use_sliding_window=False, quantization_config=None)
-    if set(config.get("layer_types") or []) - {"full_attention"}:
-        raise UserError("layers with sliding-window attention are not supported.")
-    family, heads = config["model_type"], config["num_attention_heads"]
-    head_size = config.get("head_dim") or config["hidden_size"] // heads
-    attention_bias = config.get("attention_bias", False)
-    return Architecture(
-        family=family,
-        layers=config["num_hidden_layers"],
-        width=config["hidden_size"],
-        heads=heads,
-        kv_heads=config.get("num_key_value_heads") or heads,
-        head_size=head_size,
-        mlp_width=config["intermediate_size"],
-        vocabulary=config["vocab_size"],
-        context=config["max_position_embeddings"],
-        norm_epsilon=config.get("rms_norm_eps", 1e-6),
-        tied=config.get("tie_word_embeddings", False),
-        qkv_bias=attention_bias or family == "qwen2",  # Qwen2's config has no key for it.
-        output_bias=attention_bias and family != "qwen2",
-        mlp_bias=config.get("mlp_bias", False),
-        reaches=(Reach(_rope_frequencies(config, head_size)),) * config["num_hidden_layers"],
-        query_key_norm="each_head" if family == "qwen3" else "none",
-    )
-
-
-def _rope_frequencies(config: dict[str, Any], head_size: int) -> tuple[float, ...]:
+def rope_frequencies(config: Mapping[str, Any]) -> tuple[float, ...]:
     # transformers 4 spreads these settings over the config; version 5 nests them all.
-    rope = config | (config.get("rope_scaling") or {}) | (config.get("rope_parameters") or {})
-    _require(rope, partial_rotary_factor=1)
-    frequencies = rope["rope_theta"] ** -(np.arange(0, head_size, 2) / head_size)
+    rope = {**config, **(config.get("rope_scaling") or config.get("rope_parameters") or {})}
+    require(rope, partial_rotary_factor=1, full_attention=None)
+    size = head_size(config)
+    frequencies = float(rope["rope_theta"]) ** -(np.arange(0, size, 2) / size)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "llama3":
         low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-        cycles = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
-        kept = np.clip((cycles - low) / (high - low), 0, 1)
+        trained = rope.get("original_max_position_embeddings", config["max_position_embeddings"])
+        kept = np.clip((trained * frequencies / (2 * math.pi) - low) / (high - low), 0, 1)
         frequencies *= kept + (1 - kept) / rope["factor"]
+    elif kind == "linear":
+        frequencies /= rope["factor"]
     elif kind != "default":
-        raise UserError(f"the rope type '{kind}' is not supported, only 'default' and 'llama3'.")
+        raise UserError(f"the rope type '{kind}' is not supported, only default, linear, llama3.")
     return tuple(frequencies.tolist())
+
+
+def head_size(config: Mapping[str, Any]) -> int:
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+
+def windows(config: Mapping[str, Any], slides: list[bool]) -> list[int]:
+    """Each layer's window. `slides` says which layers have one, unless the config lists them."""
+    kinds = config.get("layer_types") or [
+        "sliding_attention" if each else "full_attention" for each in slides
+    ]
+    if len(kinds) != len(slides) or set(kinds) - {"full_attention", "sliding_attention"}:
+        raise UserError("layer_types must give each layer full_attention or sliding_attention.")
+    return [(config["sliding_window"] or 0) * (kind == "sliding_attention") for kind in kinds]

@@ -1,16 +1,26 @@
 """A backbone's identity, shape and tokenizer: everything about it but the weights."""
 
-import functools
+import dataclasses
+import json
 from dataclasses import dataclass
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from dream_jax.config import Config
+from dream_jax.console import warn
 from dream_jax.data.sources import load_questions
-from dream_jax.decoder.architecture import Architecture, read_architecture
+from dream_jax.decoder.architecture import Architecture
+from dream_jax.decoder.chat import read_chat
+from dream_jax.decoder.families import FAMILIES, read_architecture
+from dream_jax.decoder.prompts import prompt_of
+from dream_jax.decoder.shots import drawn_shots
+from dream_jax.decoder.weights import has_own_head
 from dream_jax.errors import UserError
 from dream_jax.storage import files, hub
+
+FORMAT_VERSION = 2
+_STORED = ("name", "revision", "weights_sha256", "config", "whole_text", "chat", "shots")
 
 _TINY_VOCABULARY = 1024
 # Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
@@ -37,68 +47,107 @@ BUILT_IN = {
     },
 }
 
-# OpenAI GPT was pretrained on spaCy's words: "do n't", "she 's", "7:30", "p.m.". The tokenizer
-# on the hub splits at every punctuation mark instead, and so never produces those tokens.
-_GPT1_WORD = (
-    r"\d+(?:[:.,]\d+)+|\b[ap]\.m\.|\b(?:mrs|mr|ms|dr)\.|o'clock"
-    r"|\w+(?=n't\b)|n't\b|'(?:s|m|re|ll|ve|d)\b|\w+|\.{3}|-+|\S"
-)
-
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
     revision: str
     config: dict[str, Any]  # Hugging Face's config.json.
+    architecture: Architecture
     tokenizer: Tokenizer
     weights_sha256: str = ""  # Set when checkpoints refer to the weights instead of holding them.
-
-    @functools.cached_property
-    def architecture(self) -> Architecture:
-        return read_architecture(self.config, self.name)
+    whole_text: bool = True  # False tokenises each turn, question and option alone.
+    chat: dict[str, str] | None = None  # From chat.py, if the prompt needs it.
+    shots: dict[str, Any] | None = None  # From shots.py, if there are any.
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "revision": self.revision,
-            "weights_sha256": self.weights_sha256,
-            "config": self.config,
-            "tokenizer": self.tokenizer.to_str(),
-        }
+        record = {key: getattr(self, key) for key in _STORED}
+        return {"format_version": FORMAT_VERSION, **record, "tokenizer": self.tokenizer.to_str()}
 
     @classmethod
     def from_json(cls, record: dict[str, Any], config: Config) -> "Backbone":
-        rest = {key: value for key, value in record.items() if key != "tokenizer"}
-        return cls(tokenizer=Tokenizer.from_str(record["tokenizer"]), **rest)
+        if "format_version" not in record:
+            record = _from_version_1(record)
+        files.check_format(record, FORMAT_VERSION, "The checkpoint's backbone")
+        backbone = cls(
+            architecture=_architecture(record["config"], record["name"], config),
+            tokenizer=Tokenizer.from_str(record["tokenizer"]),
+            **{key: record[key] for key in _STORED if key in record},
+        )
+        return _for_prompt(backbone, config)
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Writes out what version 1 assumed, where transformers assumes otherwise."""
+    shape = dict(record["config"])
+    if shape["model_type"].startswith("qwen"):
+        shape.setdefault("num_key_value_heads", shape["num_attention_heads"])
+        shape.setdefault("head_dim", shape["hidden_size"] // shape["num_attention_heads"])
+    if shape.get("rope_scaling") and shape.get("rope_parameters"):
+        shape["rope_parameters"] = shape.pop("rope_scaling") | shape["rope_parameters"]
+    return record | {"format_version": 1, "config": shape, "whole_text": False}
+
+
+def _architecture(shape: dict[str, Any], name: str, config: Config) -> Architecture:
+    return read_architecture(shape, name, FAMILIES | config.added("families"))
+
+
+def _for_prompt(backbone: Backbone, config: Config) -> Backbone:
+    """Adds what the prompt needs and the backbone lacks, so that checkpoints then carry it."""
+    chat = backbone.chat
+    if prompt_of(config).chat and not chat:
+        if backbone.name in BUILT_IN:
+            raise UserError(f"{backbone.name} has no chat template. Set config.model.prompt=text.")
+        chat = read_chat(hub.find_model(backbone.name, backbone.revision, weights=False))
+    return dataclasses.replace(backbone, chat=chat, shots=drawn_shots(config, backbone.shots))
+
+
+def _tokenizer(model: hub.ModelFiles, rows: int, words: str) -> Tokenizer:
+    tokenizer = model.tokenizer()
+    if max(tokenizer.get_vocab().values()) >= rows:
+        # Gemma 3's text models have no row for their tokenizer's image token. No text gives it.
+        spec = json.loads(tokenizer.to_str())
+        kept = [each for each in spec["added_tokens"] if each["id"] < rows or not each["special"]]
+        tokenizer = Tokenizer.from_str(json.dumps(spec | {"added_tokens": kept}))
+        if max([*tokenizer.get_vocab().values(), *tokenizer.encode("").ids]) >= rows:
+            raise UserError(f"{model.name}: the tokenizer has more tokens than the model has rows.")
+    if words:
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(words), "removed", invert=True)
+    return tokenizer
 
 
 def weights_hash(model: hub.ModelFiles) -> str:
     return ",".join(files.sha256(path) for path in model.weight_files())
 
 
-def load_backbone(whole: Config) -> Backbone:
-    config = whole.model
-    if config.backbone in BUILT_IN:
-        return Backbone(config.backbone, "", BUILT_IN[config.backbone], tiny_tokenizer())
-    model = hub.find_model(config.backbone, config.revision, weights=False)
-    arch = read_architecture(model.config(), model.name)  # Refuse before the large download.
-    tokenizer = model.tokenizer()
-    if max(tokenizer.get_vocab().values()) >= arch.vocabulary:
-        raise UserError(f"{model.name}: the tokenizer has more tokens than the model has rows.")
-    if arch.family == "openai-gpt":
-        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_GPT1_WORD), "removed", invert=True)
-    pin = ""
-    if config.pretrained and (config.lora_rank or config.frozen_layers):
-        pin = weights_hash(hub.find_model(model.name, model.revision))
-    return Backbone(model.name, model.revision, model.config(), tokenizer, pin)
+def load_backbone(config: Config) -> Backbone:
+    name, settings = config.model.backbone, config.model
+    if name in BUILT_IN:
+        backbone = dataclasses.replace(load_shape(config), tokenizer=tiny_tokenizer())
+        return _for_prompt(backbone, config)
+    # All that can be refused comes before the large download.
+    model = hub.find_model(name, settings.revision, weights=False)
+    shape = model.config()
+    arch = _architecture(shape, model.name, config)
+    words = (FAMILIES | config.added("families"))[shape["model_type"]].words
+    tokenizer = _tokenizer(model, arch.vocabulary, words)
+    backbone = _for_prompt(Backbone(model.name, model.revision, shape, arch, tokenizer), config)
+    pinned = settings.lora_rank or settings.frozen_layers
+    if not settings.pretrained or not (pinned or arch.tied):
+        return backbone
+    model = hub.find_model(model.name, model.revision)
+    if arch.tied and has_own_head(model.weight_files(), arch):
+        warn(f"{model.name} says that it is tied, but has an lm_head of its own. That is used.")
+        shape, arch = shape | {"tie_word_embeddings": False}, dataclasses.replace(arch, tied=False)
+    pin = weights_hash(model) if pinned else ""
+    return dataclasses.replace(backbone, config=shape, architecture=arch, weights_sha256=pin)
 
 
-def load_shape(whole: Config) -> Backbone:
+def load_shape(config: Config) -> Backbone:
     """A backbone that can be compiled but not run. It needs nothing but config.json."""
-    config = whole.model
-    name = config.backbone
-    shape = BUILT_IN.get(name) or hub.find_model(name, config.revision, weights=False).config()
-    return Backbone(name, "", shape, Tokenizer(models.BPE()))
+    name, revision = config.model.backbone, config.model.revision
+    shape = BUILT_IN.get(name) or hub.find_model(name, revision, weights=False).config()
+    return Backbone(name, "", shape, _architecture(shape, name, config), Tokenizer(models.BPE()))
 
 
 def tiny_tokenizer() -> Tokenizer:

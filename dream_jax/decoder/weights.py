@@ -1,44 +1,23 @@
 """Parameters' first values, and their Hugging Face names in both directions."""
 
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from dream_jax.decoder.architecture import Architecture
 from dream_jax.errors import UserError
 
 Shapes = Mapping[str, tuple[int, ...]]
+Tensors = Iterable[tuple[str, np.ndarray]]
 
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
 
-_GPT_BLOCK = {
-    "attn.c_attn": ("attention.query", "attention.key", "attention.value"),
-    "attn.c_proj": ("attention.output",),
-    "ln_1": ("attention_norm",),
-    "mlp.c_fc": ("mlp.up",),
-    "mlp.c_proj": ("mlp.down",),
-    "ln_2": ("mlp_norm",),
-}
-_LLAMA_BLOCK = {
-    "self_attn.q_proj": ("attention.query",),
-    "self_attn.k_proj": ("attention.key",),
-    "self_attn.v_proj": ("attention.value",),
-    "self_attn.o_proj": ("attention.output",),
-    "self_attn.q_norm": ("attention.query_norm",),
-    "self_attn.k_norm": ("attention.key_norm",),
-    "input_layernorm": ("attention_norm",),
-    "mlp.gate_proj": ("mlp.gate",),
-    "mlp.up_proj": ("mlp.up",),
-    "mlp.down_proj": ("mlp.down",),
-    "post_attention_layernorm": ("mlp_norm",),
-}
-_TABLES = {
-    "gpt2": {"wte": "tokens", "wpe": "positions"},
-    "openai-gpt": {"tokens_embed": "tokens", "positions_embed": "positions"},
-}
+HEAD = "lm_head.weight"
 
 
 class Source(NamedTuple):
@@ -49,18 +28,19 @@ class Source(NamedTuple):
 
 
 def hugging_face_names(arch: Architecture, shapes: Shapes) -> dict[str, Source]:
-    """Maps tensor names, less any `transformer.` or `model.` prefix, to our parameters."""
-    tables = _TABLES.get(arch.family, {"embed_tokens": "tokens"}) | {"lm_head": "untied_output"}
-    sources = {f"{theirs}.weight": Source((ours,)) for theirs, ours in tables.items()}
-    modules: dict[str, tuple[str, ...]] = {"ln_f" if arch.is_gpt else "norm": ("final_norm",)}
+    """Maps tensor names, less the family's prefix, to our parameters."""
+    names = arch.names
+    sources = {f"{theirs}.weight": Source((ours,)) for theirs, ours in names.tables.items()}
+    sources[HEAD] = Source(("untied_output",))
+    modules = {names.final_norm: ["final_norm"]}
     for layer in range(arch.layers):
-        for theirs, ours in (_GPT_BLOCK if arch.is_gpt else _LLAMA_BLOCK).items():
-            prefix = f"h.{layer}" if arch.is_gpt else f"layers.{layer}"
-            modules[f"{prefix}.{theirs}"] = tuple(f"blocks.{layer}.{each}" for each in ours)
+        for theirs, parts in names.block.items():
+            modules[f"{names.blocks}.{layer}.{theirs}"] = [
+                f"blocks.{layer}.{part}" for part in parts.split()
+            ]
     for theirs, ours in modules.items():
         weight = "scale" if ours[0].endswith("norm") else "kernel"
-        # The GPTs store matrices as (in, out), as Flax does. The others store (out, in).
-        transposed = weight == "kernel" and not arch.is_gpt
+        transposed = weight == "kernel" and names.transposed
         sources[f"{theirs}.weight"] = Source(tuple(f"{o}.{weight}" for o in ours), transposed)
         sources[f"{theirs}.bias"] = Source(tuple(f"{o}.bias" for o in ours))
     return {name: source for name, source in sources.items() if source.names[0] in shapes}
@@ -82,7 +62,7 @@ def random_value(
 
 
 def pretrained_values(
-    tensors: Iterable[tuple[str, np.ndarray]],
+    tensors: Tensors,
     arch: Architecture,
     shapes: Shapes,
     seed: int,
@@ -90,9 +70,9 @@ def pretrained_values(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Converts the tensors one at a time. A missing, unused or misshapen one is an error."""
     sources = hugging_face_names(arch, shapes)
-    for full_name, tensor in tensors:
-        name = full_name.removeprefix("transformer.").removeprefix("model.")
-        if _BUFFER.fullmatch(name) or (arch.tied and name == "lm_head.weight"):
+    for full_name, tensor in _with_one_table(tensors, arch) if arch.tied else tensors:
+        name = full_name.removeprefix(arch.names.prefix)
+        if _BUFFER.fullmatch(name):
             continue
         if name not in sources:
             raise UserError(f"{model_name} has a tensor that nothing uses: {full_name}.")
@@ -106,6 +86,41 @@ def pretrained_values(
             yield ours, _with_added_rows(part, ours, shapes[ours][0], seed) if is_table else part
     if sources:
         raise UserError(f"{model_name} lacks {len(sources)} tensors, such as {min(sources)}.")
+
+
+def _table_name(arch: Architecture) -> str:
+    return next(f"{name}.weight" for name, ours in arch.names.tables.items() if ours == "tokens")
+
+
+def _with_one_table(tensors: Tensors, arch: Architecture) -> Iterator[tuple[str, np.ndarray]]:
+    """A tied model's file may hold its table under either name, or under both."""
+    table, head, found = _table_name(arch), None, False
+    for name, tensor in tensors:
+        found |= name.removeprefix(arch.names.prefix) == table
+        if name != HEAD:
+            yield name, tensor
+        head = None if found else tensor if name == HEAD else head
+    if head is not None:
+        yield table, head
+
+
+def has_own_head(paths: Iterable[os.PathLike[str]], arch: Architecture) -> bool:
+    """Whether the files hold an output table that differs from their input table."""
+    places = {}
+    try:
+        for path in paths:
+            with safe_open(path, "numpy") as file:
+                for name in file.keys():  # noqa: SIM118  It is no dict.
+                    places[name.removeprefix(arch.names.prefix)] = path, name
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
+    if not {HEAD, _table_name(arch)} <= places.keys():
+        return False
+    tables = []
+    for path, name in (places[HEAD], places[_table_name(arch)]):
+        with safe_open(path, "numpy") as file:
+            tables.append(file.get_tensor(name))
+    return not np.array_equal(*tables)
 
 
 def _with_added_rows(table_VD: np.ndarray, name: str, rows: int, seed: int) -> np.ndarray:
@@ -126,5 +141,5 @@ def hugging_face_tensors(
     shapes = {name: value.shape for name, value in values.items()}
     for name, source in hugging_face_names(arch, shapes).items():
         tensor = np.concatenate([values[each] for each in source.names], axis=-1)
-        prefix = "" if name == "lm_head.weight" else "transformer." if arch.is_gpt else "model."
+        prefix = "" if name == HEAD else arch.names.prefix
         yield prefix + name, np.ascontiguousarray(tensor.T if source.transposed else tensor)

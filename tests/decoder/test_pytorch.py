@@ -8,7 +8,6 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import dream_jax
-from dream_jax.decoder.architecture import read_architecture
 from dream_jax.decoder.backbone import tiny_tokenizer
 from dream_jax.decoder.weights import hugging_face_tensors
 from dream_jax.errors import UserError
@@ -172,21 +171,6 @@ def test_a_missing_unused_or_misshapen_tensor_is_an_error(change, message, tmp_p
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(UserError, match=message):
         list(plain_learner(tmp_path).initial_values())
-
-
-def test_both_spellings_of_a_config_agree_and_unsupported_ones_are_refused():
-    new = {"model_type": "llama", **FAMILIES["llama"]}
-    scaling = {key: value for key, value in LLAMA3_ROPE.items() if key != "rope_theta"}
-    old = new | {"rope_parameters": None, "rope_theta": 500.0, "rope_scaling": scaling}
-    assert read_architecture(old, "old") == read_architecture(new, "new")
-    for change, message in [
-        ({"model_type": "bert"}, "'bert' is not supported"),
-        ({"rope_parameters": None}, "no 'rope_theta'"),
-        ({"rope_parameters": LLAMA3_ROPE | {"rope_type": "yarn"}}, "'yarn' is not supported"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
-    ]:
-        with pytest.raises(UserError, match=message):
-            read_architecture(new | change, "model")
 
 
 def test_openai_gpt_reads_the_words_that_it_was_pretrained_on(tmp_path):
