@@ -29,7 +29,7 @@ class Prompter:
         tokenizer.no_padding()
         self.fields = marked_fields(config)
         self.budget = min(self.config.max_tokens or arch.context, arch.context)
-        shots = shot_questions(getattr(backbone, "shots", None))
+        shots = shot_questions(backbone.shots)
         shots = without_dialogues(shots) if config.hide_dialogue else shots
         frames = ["", *["", "\n\n"] * len(shots), ""]
         self.wording = Wording(prompt, self.config, shots, frames)
@@ -42,7 +42,7 @@ class Prompter:
             "backbone": backbone.name,
             "revision": backbone.revision,
             "prompt": self.wording._replace(frames=frames).pattern(),
-            "tokenised": "whole" if getattr(backbone, "whole_text", True) else "apart",
+            "tokenised": "whole" if backbone.whole_text else "apart",
         }
         if shots:
             self.resources |= {"shots": "; ".join(map(str, shots)), "shots_hash": data_hash(shots)}
@@ -50,7 +50,7 @@ class Prompter:
         self.added_tokens = len(ADDED_NAMES) if prompt.added_tokens else 0
         added = list(range(arch.vocabulary, arch.vocabulary + self.added_tokens))
         # Some tokenizers open every text with a BOS token. A chat template writes its own.
-        probe = tokenizer.encode("a" if getattr(backbone, "whole_text", True) else "")
+        probe = tokenizer.encode("a" if backbone.whole_text else "")
         has_bos = probe.special_tokens_mask[:1] == [1] and not prompt.chat
         self.start = (probe.ids[:1] if has_bos else []) + added[:1]
         self.delimiter, self.end = added[1:2], added[2:]
@@ -63,11 +63,7 @@ class Prompter:
 
     def trees(self, questions: Sequence[Question], row_length: int) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)
-        tokenise = (
-            self.tokeniser.whole
-            if getattr(self.backbone, "whole_text", True)
-            else self.tokeniser.apart
-        )
+        tokenise = self.tokeniser.whole if self.backbone.whole_text else self.tokeniser.apart
         opening, tokens = tokenise(
             self.wording.opening(),
             {dialogue: self.wording.turns(dialogue) for dialogue in dialogues},
