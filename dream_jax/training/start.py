@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dream_jax.config import Config
+import numpy as np
+
+from dream_jax.config import Config, Is, flatten, tagged
 from dream_jax.console import warn
 from dream_jax.data.types import Question
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.nn.learner import Neural
+from dream_jax.nn.learner import Learner, Neural
 from dream_jax.nn.parameters import Params
 from dream_jax.storage import runs
 from dream_jax.training import checkpoints, distributed, runtime
 from dream_jax.training.engine import Engine, State
+
+_OF_THE_MODEL = ("system", "model.", "reader.")
 
 
 class Start(NamedTuple):
@@ -56,19 +60,41 @@ def _resume(kind: Neural, config: Config, run: runs.Run) -> Start:
 
 def _from_other_run(kind: Neural, config: Config) -> Start:
     """Takes the other run's weights and tokenizer, with a fresh optimiser."""
-    source = runs.find_checkpoint(config.train.init_from)
-    mismatch = UserError(
-        f"config.train.init_from: {source.path} holds a different model. Use the system and the "
-        "model settings that it was trained with."
-    )
-    theirs = source.config
-    if (theirs.system, theirs.model.backbone) != (config.system, config.model.backbone):
-        raise mismatch
-    record = source.model()
-    learner, their_learner = kind.saved(config, record), kind.saved(theirs, record)
-    if (learner.shapes, learner.frozen) != (their_learner.shapes, their_learner.frozen):
-        raise mismatch
-    engine = Engine(learner)
+    source = distributed.together(lambda: runs.find_checkpoint(config.train.init_from))
+    distributed.check_same_everywhere("config.train.init_from's checkpoint", source.info)
+    engine = Engine(distributed.together(lambda: _same_function(kind, config, source)))
     params = checkpoints.restore(source, "params", engine.abstract_state.params)
     frozen = engine.initial_parameters(frozen_only=True)[1]
     return Start(engine, engine.new_state(params), frozen, 0)
+
+
+def _same_function(kind: Neural, config: Config, source: runs.Checkpoint) -> Learner:
+    """The learner of `config`, if it gives the source's scores with the source's weights."""
+
+    def refusal(cause: str) -> UserError:
+        return UserError(
+            f"config.train.init_from: {source.path} holds a different model: {cause}. Use the "
+            "settings that it was trained with, or its weights would give other scores."
+        )
+
+    theirs, harmless = source.config, tagged(~Is.LATER)
+    before, now = flatten(theirs), flatten(config)
+    changes = {
+        key: f"config.{key} was {before[key]!r} and is now {now[key]!r}"
+        for key in before
+        if before[key] != now.get(key, before[key]) and key not in harmless
+    }
+    if fixed := [x for key, x in changes.items() if key.startswith(_OF_THE_MODEL)]:
+        raise refusal("; ".join(fixed))
+    for key in changes.keys() & config.plugin_keys.keys():  # Only the plug-in knows what it does.
+        warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
+
+    record = kind.moved(config, source.model())
+    learner, their_learner = kind.saved(config, record), kind.saved(theirs, record)
+    if (learner.shapes, learner.frozen) != (their_learner.shapes, their_learner.frozen):
+        raise refusal("its parameters have other names or shapes")
+    if "train.seed" in changes:  # Frozen weights that no backbone supplies are drawn from it.
+        values = (each.initial_values(frozen_only=True) for each in (learner, their_learner))
+        if not all(np.array_equal(a[1], b[1]) for a, b in zip(*values, strict=True)):
+            raise refusal(f"some frozen weights come from the seed, and {changes['train.seed']}")
+    return learner

@@ -1,0 +1,97 @@
+"""A run that starts from another's weights starts from its scores too, or is refused."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import dream_jax
+from dream_jax.decoder.backbone import BUILT_IN, tiny_tokenizer
+from dream_jax.errors import UserError
+from tests import helpers
+
+STANDING_STILL = {"train.max_steps": 1, "train.learning_rate": 0, "train.eval_questions": 2}
+
+
+def write_llama(folder, seed=0, **changes):
+    """The shape of tiny-llama, under the names that Hugging Face gives its tensors."""
+    shapes = {"input_layernorm": [64], "post_attention_layernorm": [64], "mlp.down_proj": [64, 128]}
+    shapes |= {f"mlp.{name}_proj": [128, 64] for name in ("up", "gate")}
+    shapes |= {f"self_attn.{name}_proj": [64 if name in "qo" else 32, 64] for name in "qkvo"}
+    shapes = {f"layers.{n}.{name}": shape for n in (0, 1) for name, shape in shapes.items()}
+    shapes |= {"embed_tokens": [1024, 64], "norm": [64]}
+    rng = np.random.default_rng(seed)
+    tensors = {f"model.{k}.weight": rng.normal(0, 0.2, x).astype("f") for k, x in shapes.items()}
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(BUILT_IN["tiny-llama"] | changes))
+    tiny_tokenizer().save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def lora_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lora")
+    settings = helpers.LLAMA_LORA | {"model.backbone": write_llama(folder / "llama")}
+    brief = {"train.max_steps": 3, "train.learning_rate": 0.05, "train.eval_questions": 2}
+    dream_jax.train(helpers.tiny(settings | brief), "sample", folder / "run")
+    return folder / "run", settings
+
+
+def start_from(source, settings, workdir):
+    config = helpers.tiny(STANDING_STILL | {"train.init_from": source} | settings)
+    dream_jax.train(config, "sample", workdir)
+
+
+def test_the_weights_carry_over_and_the_optimiser_does_not(tiny_run, tmp_path):
+    source = tiny_run / "checkpoints/20"
+    start_from(source, {"train.seed": 1, "model.head_init": 1}, tmp_path)
+    before, after = helpers.saved_arrays(source), helpers.saved_arrays(tmp_path / "checkpoints/1")
+    np.testing.assert_array_equal(before["params/tokens"], after["params/tokens"])
+    assert (before["optimizer/0.count"], after["optimizer/0.count"]) == (20, 1)
+
+
+@pytest.mark.parametrize(
+    "key, value",
+    [
+        ("model.lora_alpha", 8),
+        ("model.head_scale", 2),
+        ("model.length_normalisation", "tokens"),
+        ("model.pretrained", False),
+        ("model.speaker_embedding", False),
+        ("system", "sar"),
+    ],
+)
+def test_a_key_that_would_change_the_scores_is_refused_by_name(key, value, lora_run, tmp_path):
+    source, settings = lora_run
+    with pytest.raises(UserError, match=f"different model: config.{key} was"):
+        start_from(source, settings | {key: value}, tmp_path)
+
+
+def test_a_backbone_that_has_moved_gives_the_same_scores(lora_run, sample, tmp_path):
+    source, settings = lora_run
+    expected = dream_jax.load(source).answer(sample[:2])
+    moved = shutil.move(settings["model.backbone"], tmp_path / "elsewhere")
+    try:
+        start_from(source, settings | {"model.backbone": moved, "train.seed": 1}, tmp_path / "run")
+        assert dream_jax.load(tmp_path / "run").answer(sample[:2]) == expected
+    finally:
+        shutil.move(moved, settings["model.backbone"])
+
+
+@pytest.mark.parametrize(
+    "part, change", [("weights", {"seed": 1}), ("architecture", {"rope_theta": 500})]
+)
+def test_another_backbone_of_the_same_shapes_is_refused(part, change, lora_run, tmp_path):
+    source, settings = lora_run
+    other = write_llama(tmp_path / "other", **change)
+    with pytest.raises(UserError, match=f"differs in its {part}"):
+        start_from(source, settings | {"model.backbone": other}, tmp_path / "run")
+
+
+def test_frozen_weights_that_the_seed_draws_need_the_same_seed(tmp_path):
+    dream_jax.train(helpers.tiny(helpers.LLAMA_LORA | STANDING_STILL), "sample", tmp_path / "a")
+    with pytest.raises(UserError, match=r"come from the seed, and config\.train\.seed was 0"):
+        start_from(tmp_path / "a", helpers.LLAMA_LORA | {"train.seed": 1}, tmp_path / "b")
