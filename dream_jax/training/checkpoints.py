@@ -17,6 +17,7 @@ from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn.learner import Learner
 from dream_jax.storage import files, locking, runs
 from dream_jax.training import distributed
+from dream_jax.training.chips import out_of_memory_explained
 from dream_jax.training.engine import Engine, State
 
 _MAX_CPU_COPY_BYTES = 2**30
@@ -39,6 +40,11 @@ def _checksum(tree: Any) -> jax.Array:
     return sum((each.sum() for each in bits), jnp.uint32(0))
 
 
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The error and those that led to it, innermost first."""
+    return [*_causes(error.__cause__), error] if error else []
+
+
 def _shows_damage(error: BaseException | None) -> bool:
     """Anything unknown counts as passing, since taking it for damage would roll a run back."""
     if error is None or (files.is_io_error(error) and not isinstance(error, FileNotFoundError)):
@@ -59,8 +65,10 @@ def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dic
     try:
         return handler.restore(path, args=args)
     except Exception as error:
-        if isinstance(error, jax.errors.JaxRuntimeError):  # Such as a device out of memory.
-            raise
+        for each in _causes(error):
+            if isinstance(each, jax.errors.JaxRuntimeError) or "RESOURCE_EXHAUSTED" in str(each):
+                with out_of_memory_explained():  # The device failed, and not the checkpoint.
+                    raise each from None
         cause = f"its {item} do not open ({str(error)[:200]})"
         if _shows_damage(error):
             raise DamagedError(f"The checkpoint {checkpoint.path} is damaged: {cause}.") from error

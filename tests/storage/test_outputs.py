@@ -5,9 +5,12 @@ import shutil
 
 import pytest
 
+import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import outputs
+from dream_jax.storage.runs import Run
+from dream_jax.workflows.score import Split, score_steps
 from tests import helpers
 
 OURS = outputs.json_opening("format_version", "count")
@@ -61,3 +64,35 @@ def test_predictions_replace_an_earlier_releases_and_no_one_elses(name, released
     with pytest.raises(UserError, match=name):
         predictions.write(folder)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["flags.txt", "run.json", "metrics.jsonl", "checkpoints/a.deleting", "tensorboard", ".lock"],
+)
+def test_train_leaves_a_users_file_alone(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"format_version": 1}')
+    with pytest.raises(UserError, match=name):
+        dream_jax.train(helpers.tiny(), "sample", tmp_path)
+    assert (tmp_path / name).read_text() == '{"format_version": 1}'
+
+
+def test_a_released_run_is_ours_until_its_flags_are_replaced(released):
+    assert all(Run(path.parent).has_begun() for path in released.glob("*/run.json"))
+    (released / "reader/flags.txt").write_text("my notes")
+    with pytest.raises(UserError, match=r"flags\.txt"):
+        Run(released / "reader").has_begun()
+
+
+def test_every_steps_folder_is_checked_before_the_first_is_scored(tiny_run, tmp_path):
+    (tmp_path / "20").mkdir()
+    (tmp_path / "20/metrics.json").write_text("mine")
+    steps = score_steps(Run(tiny_run), {}, Split.load("sample", "dev"), False, tmp_path)
+    with pytest.raises(UserError, match=r"20/metrics\.json"):
+        next(steps)
+
+
+def test_an_address_that_is_no_bucket_is_refused():
+    with pytest.raises(UserError, match="Name a local path"):
+        outputs.claim_folder("ftp://127.0.0.1/out")

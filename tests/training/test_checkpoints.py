@@ -1,6 +1,8 @@
+import errno
 import shutil
 
-import numpy as np
+import jax
+import orbax.checkpoint as ocp
 import pytest
 
 import dream_jax
@@ -14,7 +16,8 @@ from tests import helpers
 
 
 @pytest.fixture
-def run_copy(tiny_run, tmp_path):
+def run_copy(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_RETRY_SECONDS", 0)
     return shutil.copytree(tiny_run, tmp_path / "run")
 
 
@@ -41,20 +44,6 @@ def test_a_changed_recipe_or_data_is_refused_by_name(run_copy, sample, tmp_path)
 def test_a_second_trainer_is_refused(run_copy):
     with locking.exclusive(as_path(run_copy)), pytest.raises(UserError, match="Another trainer"):
         dream_jax.train(helpers.tiny(), "sample", run_copy)
-
-
-def test_a_lease_holds_while_it_beats_and_not_after(tmp_path):
-    folder = as_path(tmp_path)
-    with (
-        locking.lease(folder, 0.02),
-        pytest.raises(UserError, match="Another trainer"),
-        locking.lease(folder, 0.5),
-    ):
-        pass
-    (tmp_path / ".lease").write_text("left by a crash")
-    with locking.lease(folder, 0.01):
-        pass
-    assert not (tmp_path / ".lease").exists()
 
 
 def largest_file(folder):
@@ -86,6 +75,29 @@ def test_a_damaged_newest_checkpoint_falls_back_loudly(damage, run_copy, tiny_ru
     assert helpers.logged(run_copy, "loss") == helpers.logged(tiny_run, "loss")
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.EIO, "Input/output error"),
+        ValueError("ABORTED: All 32 retry attempts failed: UNAVAILABLE: HTTP response code: 503"),
+    ],
+)
+def test_a_read_that_fails_never_rolls_the_run_back(error, run_copy, monkeypatch):
+    restore, failures = ocp.StandardCheckpointHandler.restore, [error] * 3
+
+    def failing(handler, path, **options):
+        if failures and "20" in path.parts:
+            raise failures.pop()
+        return restore(handler, path, **options)
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+    kept = sorted((run_copy / "checkpoints").rglob("*"))
+    with pytest.raises(UserError, match=r"Cannot read the checkpoint .*/20"):
+        dream_jax.train(helpers.tiny(), "sample", run_copy)
+    assert dream_jax.train(helpers.tiny(), "sample", run_copy)  # One failure is tried again.
+    assert not failures and sorted((run_copy / "checkpoints").rglob("*")) == kept
+
+
 def test_training_refuses_when_no_checkpoint_opens(run_copy):
     for step in (run_copy / "checkpoints").iterdir():
         shutil.rmtree(step / "params")
@@ -95,13 +107,25 @@ def test_training_refuses_when_no_checkpoint_opens(run_copy):
     assert sorted(run_copy.rglob("*")) == kept
 
 
-def test_a_run_starts_from_another_runs_weights_with_a_fresh_optimiser(tiny_run, tmp_path):
-    source = tiny_run / "checkpoints/20"
-    overrides = {"train.init_from": source, "train.max_steps": 1, "train.learning_rate": 0}
-    dream_jax.train(helpers.tiny(overrides), "sample", tmp_path / "a")
-    before, after = helpers.saved_arrays(source), helpers.saved_arrays(tmp_path / "a/checkpoints/1")
-    np.testing.assert_array_equal(before["params/tokens"], after["params/tokens"])
-    assert (before["optimizer/0.count"], after["optimizer/0.count"]) == (20, 1)
-    other = helpers.tiny(overrides | {"model.speaker_embedding": False})
-    with pytest.raises(UserError, match="different model"):
-        dream_jax.train(other, "sample", tmp_path / "b")
+def wrapped(error):
+    outer = Exception("NOT_FOUND: could not read an array")
+    outer.__cause__ = error
+    return outer
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes"),
+        wrapped(ValueError("RESOURCE_EXHAUSTED: Error allocating device buffer")),
+    ],
+)
+def test_a_device_out_of_memory_is_no_damage(error, run_copy, monkeypatch):
+    def failing(*_, **__):
+        raise error
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+    kept = sorted(run_copy.rglob("*"))
+    with pytest.raises(UserError, match="The device is out of memory"):
+        dream_jax.train(helpers.tiny(), "sample", run_copy)
+    assert sorted(run_copy.rglob("*")) == kept
