@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from dream_jax.data.option_order import order_metrics
 from dream_jax.data.types import Answer, Question, data_hash
 from dream_jax.errors import UserError
 from dream_jax.evaluation.statistics import accuracy_interval
@@ -61,7 +62,8 @@ class Predictions:
             Prediction(q.dialogue.id, q.index, a.scores, a.prediction, q.label, a.truncated)
             for q, a in zip(questions, answers, strict=True)
         ]
-        return cls.from_rows(rows, {"data_hash": data_hash(questions)} | provenance)
+        about = {"data_hash": data_hash(questions)} | order_metrics(answers)
+        return cls.from_rows(rows, about | provenance)
 
     @property
     def name(self) -> str:
@@ -146,4 +148,10 @@ def summary_table(systems: Sequence[Predictions]) -> str:
             )
         step = f" (step {metrics['step']})" if metrics.get("step") else ""
         rows.append((system.name + step, *scored, str(metrics["count"]), str(metrics["truncated"])))
-    return markdown_table(rows)
+    notes = (
+        "\n{name}: {order_dependent} of {count} answers would depend on the order of the options "
+        "without rotations.".format_map(system.metrics)
+        for system in systems
+        if "order_dependent" in system.metrics
+    )
+    return markdown_table(rows) + "".join(notes)
