@@ -1,7 +1,7 @@
 """The run folder and the checkpoints in it, for every system. docs/files.md has the layout."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etils import epath
@@ -10,7 +10,7 @@ from dream_jax import plugins
 from dream_jax.config import Config, Is, config_names, flatten, tagged, unflatten
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files, outputs
+from dream_jax.storage import files, outputs, retuning
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 2
@@ -111,6 +111,19 @@ class Run:
                 raise UserError(f"A run needs the folder {folder}. Move the file of that name.")
         return False
 
+    def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
+        """A checked copy of `config`, on this run's own values if its built-in was retuned."""
+        today = flatten(unflatten(flatten(config)))  # Checks a hand-made config.
+        own = retuning.retuned_keys(config, self.record()) if self.has_begun() else {}
+        if own:
+            listed = ", ".join(f"{key}={own[key]!r} (now {today[key]!r})" for key in own)
+            say(
+                f"The built-in config {config.origin.base} has been retuned since this run began. "
+                f"It resumes on its own recorded settings: {listed}. For today's, use a new "
+                "--workdir."
+            )
+        return replace(unflatten(today | own), origin=config.origin)
+
     def check_same_recipe(self, config: Config, data_hashes: Mapping[str, str]) -> None:
         """Refuses to mix two experiments in one folder."""
         if not self.has_begun():
@@ -126,7 +139,7 @@ class Run:
         ]
         changes += [
             f"the {split} data has changed"
-            for split in ("train", "dev")
+            for split in record["data_hashes"] | dict(data_hashes)
             if record["data_hashes"].get(split) != data_hashes.get(split)
         ]
         if changes:
@@ -141,8 +154,10 @@ class Run:
         """Writes run.json, copies of the plug-ins, and the flags that repeat the run."""
         settings = flatten(config)
         record = {"format_version": FORMAT_VERSION, "version": VERSION, "data": data}
-        record |= {"data_hashes": data_hashes, "finished": False, **progress, "config": settings}
-        files.write_json(self.record_file, record)
+        record |= {"data_hashes": data_hashes, "finished": False, **progress}
+        is_new = not self.record_file.exists()
+        origin = retuning.origin_today(config) if is_new else retuning.origin_of(self.record())
+        files.write_json(self.record_file, record | {"origin": origin, "config": settings})
         for each in plugins.named(config.plugins):
             files.write_bytes(self.path / "plugins" / each.digest / each.path.name, each.source)
         # Every key is spelled out, so any built-in config will do as the base.
