@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from dream_jax import systems
-from dream_jax.config import Config, flatten, unflatten
+from dream_jax.config import Config, flatten
 from dream_jax.data import sources
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import accuracy
@@ -18,7 +18,8 @@ from dream_jax.workflows.training_data import load_training_data
 
 def train(config: Config, data: files.PathLike, workdir: files.PathLike) -> bool:
     """Starts or resumes the run in `workdir`. Returns false if a signal stopped it early."""
-    config, run = unflatten(flatten(config)), runs.Run(workdir)  # Checks a hand-made config.
+    run = runs.Run(workdir)
+    config = distributed.together(lambda: run.settings_for(config, distributed.say))
     kind = systems.kind_of(config)
     distributed.check_same_everywhere("the config", flatten(config))
     loaded, hashes = distributed.together(lambda: load_training_data(config, data))
