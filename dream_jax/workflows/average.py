@@ -3,6 +3,7 @@
 import contextlib
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -16,8 +17,6 @@ from dream_jax.storage import files, outputs, runs
 from dream_jax.training import checkpoints
 from dream_jax.training.engine import Engine, State
 
-# Keys that say how the weights were reached, and not what they compute.
-_TRAINING_ONLY = ("train.", "model.lm_weight", "model.head_init", "model.likelihood_init")
 _RANK_AXES = {"lora_a": -1, "lora_b": -2}
 
 
@@ -66,7 +65,11 @@ def _mean(members: Sequence[runs.Checkpoint], abstract: Params) -> Params:
 def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     first, *others = members
     ours, record = flatten(first.config), first.model()
-    free = tagged(Is.FREE | Is.READING | Is.HARDWARE)
+    free = tagged(Is.FREE | Is.READING | Is.HARDWARE | Is.TRAINING)
+
+    def stored(checkpoint: runs.Checkpoint) -> dict[str, Any]:
+        """In today's format, since one run's steps may come from two releases."""
+        return kind.saved(checkpoint.config, checkpoint.model()).to_json()
 
     def refusal(other: runs.Checkpoint, cause: str) -> UserError:
         return UserError(
@@ -77,10 +80,9 @@ def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     for other in others:
         theirs = flatten(other.config)
         for key, value in ours.items():
-            may_differ = key in free or key.startswith(_TRAINING_ONLY) or key.endswith("dropout")
-            if value != theirs.get(key) and not may_differ:
+            if value != theirs.get(key) and key not in free and not key.startswith("train."):
                 raise refusal(other, f"config.{key} is {value!r} and {theirs.get(key)!r}")
-        if other.model() != record:
+        if other.model() != record and stored(other) != stored(first):
             raise refusal(other, "their vocabularies or backbones differ")
 
     def frozen(config: Config) -> dict[str, int]:
