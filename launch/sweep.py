@@ -25,7 +25,7 @@ FLAGS = flags.FLAGS
 def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
-    devices.start_jax()
+    devices.start_jax(config)
     from dream_jax.evaluation.sweep_table import render
     from dream_jax.workflows.sweep import parse_grid, sweep
 

@@ -29,13 +29,8 @@ class _Set:
 def load_training_data(config: Config, data: files.PathLike) -> tuple[TrainingData, dict[str, str]]:
     """The run's data, and the hashes that tell on resuming whether any of it has changed."""
     settings = config.train
-    main, *others = sets = [_load(*each) for each in _weights(str(data), settings.mix).items()]
-    hashes = {
-        split if each is main else f"{each.name} {split}": data_hash(questions)
-        for each in sets
-        for split, questions in (("train", each.train), ("dev", each.dev))
-        if questions
-    }
+    main, *others = sets = _load_sets(data, settings.mix)
+    hashes = _hashes(sets)
     sets = [each for each in sets if each.weight != 0]
     main.train = share_of(main.train, settings.data_share, settings.seed)
     held_out = _held_out([main, *others], must_read=settings.drop_overlap)
@@ -54,6 +49,24 @@ def load_training_data(config: Config, data: files.PathLike) -> tuple[TrainingDa
         settings.seed,
         settings.shuffle_options,
     ), hashes
+
+
+def source_hashes(data: files.PathLike, mix: str) -> dict[str, str]:
+    """The hashes of the files' content alone, which need no search for overlap."""
+    return _hashes(_load_sets(data, mix))
+
+
+def _hashes(sets: list[_Set]) -> dict[str, str]:
+    return {
+        split if each is sets[0] else f"{each.name} {split}": data_hash(questions)
+        for each in sets
+        for split, questions in (("train", each.train), ("dev", each.dev))
+        if questions
+    }
+
+
+def _load_sets(data: files.PathLike, mix: str) -> list[_Set]:
+    return [_load(*each) for each in _weights(str(data), mix).items()]
 
 
 def _weights(data: str, mix: str) -> dict[str, Fraction | None]:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import jax
+
 from dream_jax import systems
 from dream_jax.config import Config, Is, flatten, tagged, unflatten
 from dream_jax.console import say, warn
@@ -19,6 +21,7 @@ from dream_jax.evaluation.predictions import Predictions, claim_output
 from dream_jax.storage import files, locking, outputs, runs
 from dream_jax.workflows.score import Split, score
 from dream_jax.workflows.train import train
+from dream_jax.workflows.training_data import source_hashes
 
 FORMAT_VERSION = 1
 _DIVERGED_FILE = "diverged.json"
@@ -44,13 +47,18 @@ class Worker:
         present = sources.available_splits(data)
         if "dev" not in present:
             raise UserError(f"This chooses on a dev split, and {data} has none. Give a folder.")
-        names = ["train"] * training + ["dev"] + ["test"] * (test and "test" in present)
+        names = ["dev", "test"] if test and "test" in present else ["dev"]
         self.splits = {name: Split.load(data, name) for name in names}
         self.hashes = {name: data_hash(split.questions) for name, split in self.splits.items()}
         sources.require_answers(self.splits["dev"].questions, data, "Dev needs every answer.")
+        self._hashes_by_mix: dict[str, dict[str, str]] = {}
 
     def dev(self, trials: Sequence[Trial]) -> list[Predictions | Diverged]:
         """Trains each run to its end, and scores its best step."""
+        # Reading every mixture now also refuses a mistyped one before any run.
+        for mix in {trial.config.train.mix for trial in trials} - self._hashes_by_mix.keys():
+            hashes = source_hashes(self.data, mix) if self.training else {"dev": self.hashes["dev"]}
+            self._hashes_by_mix[mix] = hashes
         return _divide(trials, self._saved_outcome, self._train_and_score)
 
     def test(self, trials: Sequence[Trial]) -> list[Predictions]:
@@ -64,21 +72,23 @@ class Worker:
         try:
             if self.training and not self._is_trained(trial):
                 say(f"Training {config.name}, seed {config.train.seed}, in {run.path}")
+                _free_memory(config)
                 if not train(config, self.data, run.path):
                     raise KeyboardInterrupt
-                gc.collect()  # The trainer's arrays must go before the scorer's come.
             note.unlink(missing_ok=True)
             return self._saved(trial, "dev") or self._score(trial, "dev")
         except DivergedError as error:
             warn(f"{config.name}, seed {config.train.seed}, diverged. {error}")
             record = {"diverged": str(error), "format_version": FORMAT_VERSION}
-            files.write_json(note, record | {"data_hashes": self.hashes, "config": flatten(config)})
+            hashes = self._hashes_by_mix[config.train.mix]
+            files.write_json(note, record | {"data_hashes": hashes, "config": flatten(config)})
             return Diverged(str(error))
 
     def _score(self, trial: Trial, split: str) -> Predictions:
         config, run = trial
         claim_output(run.path / split)
         say(f"Scoring {config.name}, seed {config.train.seed}, on {split}")
+        _free_memory(config)
         if self.training:
             # A model that needed this mesh and precision to train may need them to be scored.
             system = systems.load(run.path, {key: config[key] for key in tagged(Is.HARDWARE)})
@@ -89,9 +99,10 @@ class Worker:
         return predictions
 
     def _is_about(self, record: dict[str, Any], trial: Trial) -> bool:
-        return unflatten(record["config"]) == trial.config and all(
-            record["data_hashes"].get(split) == self.hashes.get(split) for split in ("train", "dev")
+        same_data = (
+            self._hashes_by_mix[trial.config.train.mix].items() <= record["data_hashes"].items()
         )
+        return same_data and unflatten(record["config"]) == trial.config
 
     def _is_trained(self, trial: Trial) -> bool:
         return trial.run.is_finished() and self._is_about(trial.run.record(), trial)
@@ -123,6 +134,12 @@ class Worker:
         checkpoints = trial.run.checkpoints()  # They may have been deleted to make room.
         is_best = not checkpoints or runs.best_of(checkpoints).step == saved.metrics.get("step")
         return saved if is_best and saved.metrics["data_hash"] == self.hashes[split] else None
+
+
+def _free_memory(config: Config) -> None:
+    """A reference cycle can keep the last model's arrays, and two models may not fit."""
+    if isinstance(systems.kind_of(config), systems.Neural) and jax.live_arrays():
+        gc.collect()
 
 
 def _divide(

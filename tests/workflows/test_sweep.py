@@ -1,0 +1,216 @@
+import json
+import logging
+import re
+import shutil
+import signal
+import statistics
+import types
+
+import pytest
+
+import dream_jax
+from dream_jax import UserError
+from dream_jax.errors import DivergedError
+from dream_jax.evaluation.predictions import Predictions
+from dream_jax.workflows import trials
+from dream_jax.workflows.sweep import parse_grid, sweep
+from tests import helpers
+
+RATES = "train.learning_rate=2e-3,5e-4"
+FIRST_RUN = "train.learning_rate=0.002/seed0"  # The same as `tiny_run`.
+
+
+def quick(folder, *axes, seeds=2, name="dsw", overrides=None, data="sample", **options):
+    config = dream_jax.load_config(name, overrides)
+    return sweep(config, parse_grid(axes), seeds, data, folder, **options)
+
+
+def with_test(folder):
+    return sorted(str(path.parent.relative_to(folder)) for path in folder.glob("*/*/test"))
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """Two rates by two seeds with one worker, and what JAX said of its compilations."""
+    folder, lines = tmp_path_factory.mktemp("sweep"), []
+    logger, handler = logging.getLogger("jax._src.compiler"), logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        quick(folder, RATES, name="tiny")
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+    return folder, "\n".join(lines)
+
+
+def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
+    alone, tiny_run, tmp_path, monkeypatch
+):
+    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--seeds=2"
+    other = helpers.start("sweep", *flags, f"--grid={RATES}")
+    left = []
+
+    def kill_instead_of_waiting(seconds):
+        left.append(len(list(tmp_path.glob("*/*/dev/metrics.json"))))
+        other.kill()
+        other.wait()
+
+    monkeypatch.setattr(trials, "time", types.SimpleNamespace(sleep=kill_instead_of_waiting))
+    try:
+        helpers.wait_for((tmp_path / FIRST_RUN / "checkpoints/10").exists, other)
+        other.send_signal(signal.SIGSTOP)  # It lives, and holds its run.
+        quick(tmp_path, RATES, name="tiny")
+    finally:
+        other.kill()
+        other.communicate()
+    assert left == [3]
+    for name in ("sweep.md", "sweep.json"):
+        assert (tmp_path / name).read_text() == (alone[0] / name).read_text()
+    helpers.assert_identical(tmp_path / FIRST_RUN / "checkpoints/20", tiny_run / "checkpoints/20")
+
+
+def test_seeds_and_rates_share_their_compilations(alone):
+    asked = re.findall(r"(?i)cache (?:hit|miss) for 'jit__train_step' with key '(.*)'", alone[1])
+    assert asked and all(asked.count(program) == 4 for program in asked)
+    missed = re.findall(r"(?i)cache miss for '.*' with key '(.*)'", alone[1])
+    assert len(missed) == len(set(missed))
+
+
+def test_repeating_it_trains_and_scores_nothing(alone, tmp_path, monkeypatch):
+    shutil.copytree(alone[0], tmp_path, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / FIRST_RUN / "checkpoints")  # As when the disk fills up.
+    monkeypatch.setattr(trials, "score", None)
+    with monkeypatch.context() as patch:
+        patch.setattr(trials, "train", None)
+        quick(tmp_path, "train.learning_rate=0.002,0.0005,2e-3", name="tiny")
+    assert (tmp_path / "sweep.md").read_text() == (alone[0] / "sweep.md").read_text()
+    with pytest.raises(UserError, match=r"different run: config\.train\.warmup was"):
+        quick(tmp_path, RATES, name="tiny", overrides={"train.warmup": 0.5})
+
+
+def test_the_figures_are_those_of_the_runs_and_only_the_winner_sees_test(tmp_path):
+    result = quick(tmp_path, "system=random,dsw", "hide_dialogue=true,false", seeds=3)
+    assert json.loads((tmp_path / "sweep.json").read_text())["winner"] == result["winner"]
+    expected = {}
+    for setting in result["settings"]:
+        made = [dream_jax.load("dsw", setting["values"] | {"train.seed": n}) for n in range(3)]
+        each = [dream_jax.evaluate(system, "sample").metrics["accuracy"] for system in made]
+        assert setting["dev"]["accuracies"] == each
+        assert setting["dev"]["deviation"] == pytest.approx(statistics.stdev(each))
+        expected[setting["folder"]] = statistics.mean(each)
+    winner = max(expected, key=expected.get)
+    assert result["winner"] == winner and len(set(expected.values())) > 2
+    table = (tmp_path / "sweep.md").read_text()
+    for setting in result["settings"]:
+        if gap := expected[setting["folder"]] - expected[winner]:
+            low, high = setting["from_winner"]["interval"]
+            assert setting["from_winner"]["difference"] == pytest.approx(gap) and low < gap < high
+            assert f" {100 * gap:+.1f} |" in table
+    assert with_test(tmp_path) == [f"{winner}/seed{n}" for n in range(3)]
+    saved = Predictions.read(tmp_path / winner / "seed2/test").metrics
+    assert (saved["split"], saved["accuracy"]) == ("test", result["test"]["accuracies"][2])
+
+
+def test_test_can_wait_and_an_earlier_look_at_it_is_told(tmp_path):
+    assert quick(tmp_path, "hide_dialogue=true", test=False)["test"] is None
+    assert with_test(tmp_path) == []
+    assert quick(tmp_path, "hide_dialogue=true")["tested_before"] == []
+    quick(tmp_path, "hide_dialogue=false")
+    assert "before, for hide_dialogue=True." in (tmp_path / "sweep.md").read_text()
+
+
+def test_a_diverged_seed_is_recorded_and_bars_its_setting_but_other_errors_end_it(
+    tmp_path, monkeypatch
+):
+    def failing(error):
+        def train(config, data, workdir):
+            if (config.system, config.train.seed) == ("dsw", 0):
+                raise error
+            return dream_jax.train(config, data, workdir)
+
+        return train
+
+    monkeypatch.setattr(trials, "train", failing(UserError("The disk is full.")))
+    with pytest.raises(UserError, match="disk is full"):
+        quick(tmp_path, "system=dsw,random")
+    monkeypatch.setattr(trials, "train", failing(DivergedError("Not finite.")))
+    result = quick(tmp_path, "system=dsw,random")
+    dsw, random = (setting["dev"] for setting in result["settings"])
+    assert dsw["diverged"] == ["Not finite.", None] and dsw["accuracies"][1] >= random["mean"]
+    assert result["winner"] == "system=random"
+    monkeypatch.setattr(trials, "train", None)
+    assert quick(tmp_path, "system=dsw,random") == result
+    assert quick(tmp_path, "system=dsw")["winner"] is None
+    assert re.search(r"\| +diverged \|.*none wins", (tmp_path / "sweep.md").read_text(), re.DOTALL)
+
+
+def test_a_finished_run_does_not_stand_for_a_mixture_that_has_changed(sample, tmp_path):
+    other = helpers.write_dream(tmp_path / "other.json", sample[:3])
+    quick(tmp_path, f"train.mix={other}", seeds=1)
+    helpers.write_dream(other, sample[:4])
+    with pytest.raises(UserError, match=r"other\.json train data has changed"):
+        quick(tmp_path, f"train.mix={other}", seeds=1)
+
+
+def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
+    (tmp_path / "nth.py").write_text(
+        "import dream_jax\n"
+        "from dream_jax.data.types import Answer\n"
+        "from dream_jax.systems import Classical\n"
+        "def scorer(config, *_):\n"
+        "    scores = tuple(float(n == config['nth.option']) for n in range(3))\n"
+        "    return lambda questions: [Answer(scores) for _ in questions]\n"
+        "keys = {'system': 'nth', 'nth.option': 0}\n"
+        "PLUGIN = dream_jax.Plugin(keys=keys, systems={'nth': Classical(scorer)})\n"
+    )
+    config = dream_jax.load_config("dsw", plugins=[tmp_path / "nth.py"])
+    grid, folder = parse_grid(["nth.option=0,1,2"]), tmp_path / "sweep"
+    result = sweep(config, grid, 1, "sample", folder, training=False)
+    labels = [question.label for question in dream_jax.load_questions("sample")]
+    assert [s["dev"]["mean"] for s in result["settings"]] == [
+        labels.count(n) / 20 for n in range(3)
+    ]
+    assert not list(folder.glob("*/*/checkpoints"))
+    with pytest.raises(UserError, match="predictions of another --train"):
+        sweep(config, grid, 1, "sample", folder)
+    config.hide_dialogue = True
+    with pytest.raises(UserError, match=r"predictions of another config\.hide_dialogue"):
+        sweep(config, grid, 1, "sample", folder, training=False)
+
+
+def test_any_value_makes_one_folder_inside_the_workdir(tmp_path):
+    values = ["../../up", "a,b", "", "a|b c", "x" * 400, "x" * 401]
+    axis = "model.revision=" + ",".join(f'"{value}"' for value in values)
+    result = quick(tmp_path / "in", axis, seeds=1, name="random", training=False)
+    assert [setting["values"]["model.revision"] for setting in result["settings"]] == values
+    found = list(tmp_path.rglob("seed0"))
+    assert len(found) == 6 and all(p.parents[1].name == "in" and "," not in str(p) for p in found)
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        (["train.learning_rate"], "Write --grid=KEY=VALUE,VALUE"),
+        (["train.learning_rat=1"], "Did you mean 'train.learning_rate'"),
+        (["train.learning_rate=1,fast"], "must be a number"),
+        (["system=dsw,dws"], "Unknown system 'dws'"),
+        (["train.mix=sample,nowhere"], "no data at 'nowhere'"),
+        (["train.seed=1,2"], "Use --seeds"),
+        (["train.rows=1", "train.rows=2"], "twice"),
+        ([f"train.{key}=" + "1," * 99 + "1" for key in ("rows", "epochs")], "limit is 10,000"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_run(axes, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        quick(tmp_path, *axes)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["sweep.md", "sweep.json"])
+def test_a_users_file_is_not_replaced(name, tmp_path):
+    (tmp_path / name).write_text("# Sweep of mine\n")
+    with pytest.raises(UserError, match="will not be replaced"):
+        quick(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["# Sweep of mine\n"]
