@@ -8,7 +8,6 @@ Example:
 
 from absl import flags
 
-from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
 data_flags.define(split=False)
@@ -18,14 +17,13 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("data")
-    from dream_jax.storage import files
-    from dream_jax.workflows.stats import describe, render
+    from dream_jax.storage import files, outputs
+    from dream_jax.workflows.stats import JSON_OPENING, describe, render
 
-    if FLAGS.output and files.as_path(FLAGS.output) == files.as_path(FLAGS.data):
-        raise UserError("--output would overwrite --data. Name another file.")
+    output = outputs.claim(FLAGS.output, JSON_OPENING) if FLAGS.output else None
     described = describe(FLAGS.data)
-    if FLAGS.output:
-        files.write_json(files.as_path(FLAGS.output), described)
+    if output:
+        files.write_json(output, described)
     print(render(described))
 
 

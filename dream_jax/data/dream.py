@@ -11,7 +11,9 @@ from etils import epath
 from dream_jax.console import warn
 from dream_jax.data.annotations import ANNOTATED_SPLITS, Annotations, file_names, read_annotations
 from dream_jax.data.json_files import read_json
-from dream_jax.data.records import Record, to_questions
+from dream_jax.data.reading import FIELDS, Reading
+from dream_jax.data.records import to_questions
+from dream_jax.data.rows import Record, Rows
 from dream_jax.storage import files
 from dream_jax.storage.downloads import download
 
@@ -70,7 +72,8 @@ class Dream(tfds.core.GeneratorBasedBuilder):
         return {split: self._generate_examples(paths, split) for split in ("train", "dev", "test")}
 
     def _generate_examples(self, paths: dict[str, Any], split: str) -> Iterator[tuple[int, Any]]:
-        rows = list(read_json(files.read_text(paths[f"data/{split}.json"]), f"{split}.json"))
+        text = files.read_text(paths[f"data/{split}.json"])
+        rows = list(read_json(text, Rows(f"{split}.json", Reading())))
         names = file_names(split) if split in ANNOTATED_SPLITS else []
         types = read_annotations([paths[name] for name in names])
         for n, (row, question) in enumerate(zip(rows, to_questions(rows), strict=True)):
@@ -102,7 +105,7 @@ def _rows(split: str) -> list[dict[str, Any]]:
 
 def records(split: str) -> Iterator[Record]:
     for number, row in enumerate(_rows(split), start=1):
-        yield Record.from_fields(f"DREAM's {split} split, question {number}", row)
+        yield Record(f"DREAM's {split} split, question {number}", *(row[name] for name in FIELDS))
 
 
 def annotations(split: str) -> Annotations:

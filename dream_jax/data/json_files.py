@@ -1,29 +1,23 @@
-"""Reads JSON and JSON Lines in DREAM's layout, RACE's, or with one question per row."""
+"""Reads JSON and JSON Lines: DREAM's layout, or rows with named fields."""
 
-import functools
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dream_jax.data.records import Record, field_names
+from dream_jax.data.fields import plain
+from dream_jax.data.rows import Record, Rows
 from dream_jax.errors import UserError
 
 _NOT_SPACE = re.compile(r"\S")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    names = _cached_names(tuple(key for key, _ in pairs))
-    return {name: value for name, (_, value) in zip(names, pairs, strict=True)}
-
-
-@functools.lru_cache  # Nearly all the records of a file have the same keys.
-def _cached_names(keys: tuple[str, ...]) -> list[str]:
-    names = field_names(keys)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"the field '{repeated[0]}' stands twice in one record")
-    return names
+    if len(fields := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the field {name!r} stands twice in one record")
+    return fields
 
 
 def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
@@ -56,20 +50,18 @@ def _is_dream_entry(value: Any) -> bool:
     return False
 
 
-def read_json(text: str, name: str) -> Iterator[Record]:
-    for line, value in _values(text, name):
+def read_json(text: str, rows: Rows) -> Iterator[Record]:
+    for line, value in _values(text, rows.file):
         if isinstance(value, list) and not _is_dream_entry(value):
             for number, entry in enumerate(value, start=1):
-                yield from entry_records(entry, f"{name}, record {number}")
+                yield from _records(entry, f"{rows.file}, record {number}", rows)
         else:
-            yield from entry_records(value, f"{name}, line {line}")
+            yield from _records(value, f"{rows.file}, line {line}", rows)
 
 
-def entry_records(entry: Any, where: str) -> Iterator[Record]:
-    if isinstance(entry, dict) and "questions" in entry:
-        yield from _race_records(entry, where)
-    elif isinstance(entry, dict):
-        yield Record.from_fields(where, entry)
+def _records(entry: Any, where: str, rows: Rows) -> Iterator[Record]:
+    if isinstance(entry, dict):
+        yield from rows.records(entry, where)
     elif _is_dream_entry(entry):
         turns, questions, dialogue_id = entry
         if not questions:
@@ -78,25 +70,11 @@ def entry_records(entry: Any, where: str) -> Iterator[Record]:
             place = f"{where} (dialogue {str(dialogue_id)[:40]}), question {number}"
             if not isinstance(question, dict):
                 raise UserError(f"{place}: expected the fields 'question', 'choice' and 'answer'.")
-            fields = question | {"dialogue": turns, "dialogue_id": dialogue_id}
-            yield Record.from_fields(place, fields)
+            shared = {"dialogue": turns, "dialogue_id": dialogue_id}
+            own = {k: v for k, v in question.items() if plain(k) not in ("dialogue", "dialogueid")}
+            yield rows.record(own | shared, place)
     else:
         raise UserError(
             f"{where}: expected [turns, questions, id] as in DREAM, or the fields 'dialogue', "
             "'question', 'choice' and 'answer'."
         )
-
-
-def _race_records(entry: dict[str, Any], where: str) -> Iterator[Record]:
-    questions = entry["questions"]
-    if not isinstance(questions, list):
-        raise UserError(f"{where}: 'questions' must be a list.")
-    options: Any = entry.get("choice")
-    answers = entry.get("answers") or [None] * len(questions)
-    for name, values in (("options", options), ("answers", answers)):
-        if not isinstance(values, list) or len(values) != len(questions):
-            raise UserError(f"{where}: '{name}' must be a list with one entry for each question.")
-    for n, question in enumerate(questions):
-        fields = {"dialogue_id": entry.get("id"), "dialogue": entry.get("dialogue")}
-        fields |= {"question": question, "choice": options[n], "answer": answers[n]}
-        yield Record.from_fields(f"{where}, question {n + 1}", fields, answer_is_letter=True)

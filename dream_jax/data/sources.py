@@ -1,41 +1,47 @@
 """What `--data` may name: the sample, DREAM, a folder of splits or one file."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etils import epath
 
-from dream_jax.data import annotations, json_files, tables
-from dream_jax.data.records import MAX_FILE_BYTES, Record, to_questions
+from dream_jax.data import annotations, json_files, splits, tables
+from dream_jax.data.cells import MAX_FILE_BYTES
+from dream_jax.data.reading import Reading, split_options, tell
+from dream_jax.data.records import to_questions
+from dream_jax.data.rows import Record, Rows
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.storage import files
 
 SPLITS = ("train", "dev", "test")
 
-_FILE_NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
-_TEXT_READERS = {
-    ".json": json_files.read_json,
-    ".jsonl": json_files.read_json,
-    ".txt": json_files.read_json,  # RACE's files.
-    ".csv": tables.read_csv,
-    ".tsv": tables.read_csv,
-}
-_SUFFIXES = (*_TEXT_READERS, ".parquet")
-
 
 def data_path(data: files.PathLike) -> epath.Path:
-    path = files.as_path(Path(__file__).parent / "sample" if data == "sample" else data)
+    name, _ = _name_and_options(data)
+    path = files.as_path(Path(__file__).parent / "sample" if name == "sample" else name)
     if not path.exists():
-        raise UserError(f"There is no data at '{data}'. Name a file, a folder, sample or dream.")
+        raise UserError(f"There is no data at '{name}'. Name a file, a folder, sample or dream.")
     return path
 
 
 def data_name(data: files.PathLike) -> str:
-    """A name for the data that holds from any working directory."""
-    return str(data if data in ("sample", "dream") else files.as_path(data))
+    """A name for the data and how to read it, that holds from any working directory."""
+    name, reading = _name_and_options(data)
+    return reading.added_to(name if name in ("sample", "dream") else files.as_path(name))
+
+
+def _name_and_options(data: files.PathLike) -> tuple[files.PathLike, Reading]:
+    name, reading = split_options(data)
+    if reading == Reading():
+        return data, reading  # As it came, since a `Path("dream")` is a folder.
+    if name in ("sample", "dream"):
+        raise UserError(
+            f"--answers and --field apply to --data, and '{name}' needs neither. For other data, "
+            "add them to its name, as in quiz.csv?answers=letter."
+        )
+    return name, reading
 
 
 def available_splits(data: files.PathLike) -> list[str]:
@@ -43,7 +49,7 @@ def available_splits(data: files.PathLike) -> list[str]:
     if data == "dream":
         return list(SPLITS)
     path = data_path(data)
-    return [split for split in SPLITS if path.is_dir() and _split_entries(path, split)]
+    return [split for split in SPLITS if path.is_dir() and splits.entries(path, split)]
 
 
 def load_questions(data: files.PathLike, split: str = "dev") -> list[Question]:
@@ -54,11 +60,13 @@ def load_questions(data: files.PathLike, split: str = "dev") -> list[Question]:
         from dream_jax.data import dream  # Imports TFDS.
 
         return to_questions(dream.records(split))
-    path = data_path(data)
-    paths = _split_files(path, split) if path.is_dir() else [path]
-    questions = to_questions(itertools.chain.from_iterable(map(_read_file, paths)))
+    path, (_, reading) = data_path(data), split_options(data)
+    paths = splits.split_files(path, split) if path.is_dir() else [path]
+    name = str(paths[0]) if len(paths) == 1 else f"{path} ({split})"
+    records = (_read_file(each, reading, len(paths) > 1) for each in paths)
+    questions = to_questions(itertools.chain.from_iterable(records), name, reading.answers)
     if not questions:
-        raise UserError(f"{paths[0] if paths else path / split} holds no questions.")
+        raise UserError(f"{name} holds no questions.")
     return questions
 
 
@@ -78,44 +86,17 @@ def require_answers(questions: Sequence[Question], data: files.PathLike, cure: s
             raise UserError(f"{data}, {question}: 'answer' is missing. {cure}")
 
 
-def _split_entries(folder: epath.Path, split: str) -> list[epath.Path]:
-    """`dev.csv`, Hugging Face's `validation-00000-of-00001.parquet`, or RACE's folder `dev`."""
-    name = re.compile(rf"({_FILE_NAMES[split]})(-\d+-of-\d+(-\w+)?)?", re.IGNORECASE)
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if name.fullmatch(path.stem) and (path.suffix.lower() in _SUFFIXES or path.is_dir())
-    )
-
-
-def _split_files(folder: epath.Path, split: str) -> list[epath.Path]:
-    entries = _split_entries(folder, split)
-    if not entries:
-        raise UserError(
-            f"{folder} has no {split} split. Add a file named {split} and one of "
-            f"{', '.join(_SUFFIXES)}, or name one file with --data."
-        )
-    if len(entries) > 1 and not all("-of-" in entry.name for entry in entries):
-        names = " and ".join(entry.name for entry in entries)
-        raise UserError(f"{folder} has {names} for the {split} split. Keep one.")
-    return [path for entry in entries for path in _files_under(entry)]
-
-
-def _files_under(path: epath.Path) -> Iterator[epath.Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for child in sorted(path.iterdir()):
-        if not child.name.startswith("."):
-            yield from _files_under(child)
-
-
-def _read_file(path: epath.Path) -> Iterator[Record]:
-    suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise UserError(f"Cannot read {path}. Save it as one of {', '.join(_SUFFIXES)}.")
-    if path.stat().length > MAX_FILE_BYTES:
+def _read_file(path: epath.Path, reading: Reading, has_others: bool) -> Iterator[Record]:
+    suffix, rows = path.suffix.lower(), Rows(str(path), reading)
+    if suffix not in splits.SUFFIXES:
+        raise UserError(f"Cannot read {path}. Save it as one of {', '.join(splits.SUFFIXES)}.")
+    if (size := path.stat().length) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it up.")
+    if not size and has_others:
+        tell(f"{path} is empty. If its copy or download failed, the split is not whole.", True)
     if suffix == ".parquet":
-        return tables.read_parquet(path.read_bytes(), str(path))
-    return _TEXT_READERS[suffix](files.read_text(path), str(path))
+        from dream_jax.data.parquet import read_parquet  # Arrow is slow to import.
+
+        return read_parquet(path.read_bytes(), rows)
+    read = tables.read_csv if suffix in (".csv", ".tsv") else json_files.read_json
+    return read(files.read_text(path), rows)

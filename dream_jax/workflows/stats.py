@@ -14,6 +14,9 @@ from dream_jax.evaluation.text_tables import markdown_table
 from dream_jax.lexical.text import plain_words
 from dream_jax.storage import files
 
+FORMAT_VERSION = 1
+JSON_OPENING = r'\A\{\s*("format_version": \d+,\s*)?"is_dream":'  # The first release's had none.
+
 _TOKEN = re.compile(r"\d+(?:[:.,]\d+)+|\w+(?=n't)|n't|'\w+|\w+(?:-\w+)*|\.+|\S")
 
 DEFINITIONS = (
@@ -86,7 +89,10 @@ def _duplicates(splits: Mapping[str, Sequence[Question]]) -> dict[str, dict[str,
         asked = [
             (said[q.dialogue], _words(q.text), *sorted(map(_words, q.options))) for q in questions
         ]
-        keys[name] = {"dialogues": Counter(said.values()), "questions": Counter(asked)}
+        keys[name] = {
+            "dialogues": Counter(filter(None, said.values())),
+            "questions": Counter(asked),
+        }
     found = {}
     for first, second in itertools.combinations_with_replacement(splits, 2):
         found[f"within {first}" if first == second else f"{second}, also in {first}"] = {
@@ -103,6 +109,7 @@ def describe(data: files.PathLike) -> dict[str, Any]:
     splits = {name: sources.load_questions(data, name) for name in names}
     splits = splits or {"file": sources.load_questions(data)}
     return {
+        "format_version": FORMAT_VERSION,
         "is_dream": {data_hash(each): name for name, each in splits.items()} == paper.DREAM_SPLITS,
         "overall": _overall(list(itertools.chain(*splits.values()))),
         "splits": {

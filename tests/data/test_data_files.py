@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 
 from dream_jax import UserError, load_questions
 from dream_jax.data import json_files, records, sources, tables
+from dream_jax.data.reading import Reading
+from dream_jax.data.rows import Rows
 from dream_jax.data.types import data_hash
 
+READER = Rows("a", Reading())
 TURNS = ["M: It's 10:40, isn't it?", 'W: Yes; the "café" shut.']
 ROWS = [
     {"question": "What's the time?", "choice": ["10:40.", "11:00."], "answer": "10:40."},
@@ -130,24 +133,8 @@ def test_parquet_shards_and_race_folders_are_splits(tmp_path):
     with pytest.raises(UserError, match="has no train split"):
         load_questions(tmp_path, "train")
     (tmp_path / "test.csv").write_text(as_csv())
-    with pytest.raises(UserError, match=r"test and test\.csv for the test split"):
+    with pytest.raises(UserError, match=r"test and test\.csv, which are more than one"):
         load_questions(tmp_path, "test")
-
-
-@pytest.mark.parametrize(
-    ("options", "answer", "label"),
-    [
-        (["2", "1", "0"], 0, 2),
-        (["B", "A"], "A", 1),
-        (["2.", "1.", "5."], "2", 0),
-        ([12.5, 3], "3", 1),
-        (["x", "x", "y"], "y", 2),
-        (["x", "y"], None, None),
-    ],
-)
-def test_an_answers_text_wins_over_a_letter_or_an_index(options, answer, label, read):
-    (question,) = read("a.json", json.dumps([FLAT[0] | {"choice": options, "answer": answer}]))
-    assert question.label == label
 
 
 def broken(**changes):
@@ -156,7 +143,7 @@ def broken(**changes):
 
 BROKEN = {
     r"a.json, record 2: 'answer' is 'Perhaps'": broken(answer="Perhaps"),
-    r"record 2: 'answer' is '3'.*index from 0 to 2": broken(answer=3),
+    r"record 2: 'answer' is '3'.*exact text": broken(answer=3),
     r"record 2: 'question' is missing": broken(question=" "),
     r"record 2: 'choice' must be a list of 2 to 26": broken(choice=["Yes."]),
     r"'choice' must be a list of 2 to 26": broken(choice=["Yes."] * 27),
@@ -172,6 +159,7 @@ BROKEN = {
     r"nested far deeper": "[" * 100_000,
     r"line 1, is not JSON at": '[{"a": 1,}]',
     r"'answer' stands twice": '[{"Answer": 1, "answer": 2}]',
+    r"'a' stands twice": '[{"a": 1, "a": 2}]',
     r"a.json holds no questions": "[]",
     r"a.json, line 1, is not UTF-8": '["é"]'.encode("latin-1"),
 }
@@ -210,7 +198,7 @@ def test_control_characters_never_reach_a_terminal(read):
 
 def test_a_column_that_is_not_read_is_named(read, capsys):
     read("a.csv", as_csv().replace("answer", "solution"))
-    assert "not read: solution" in capsys.readouterr().err
+    assert "not read: 'solution' (--field=answer=" in capsys.readouterr().err
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12).filter(records.clean)
@@ -226,8 +214,8 @@ ROW = st.fixed_dictionaries(
 
 @given(st.lists(ROW, min_size=1, max_size=3), st.sampled_from(",;\t"))
 def test_any_questions_read_the_same_from_csv_and_json(rows, separator):
-    from_csv = records.to_questions(tables.read_csv(as_csv(rows, delimiter=separator), "a"))
-    from_json = records.to_questions(json_files.read_json(json.dumps(rows), "a"))
+    from_csv = records.to_questions(tables.read_csv(as_csv(rows, delimiter=separator), READER))
+    from_json = records.to_questions(json_files.read_json(json.dumps(rows), READER))
     assert len(from_csv) == len(rows) and data_hash(from_csv) == data_hash(from_json)
 
 
@@ -241,5 +229,6 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(name, edits):
     for at, removed, added in edits:
         text = text[:at] + added + text[at + removed :]
     with contextlib.suppress(UserError):
-        questions = records.to_questions(sources._TEXT_READERS[name[name.index(".") :]](text, name))
+        read = tables.read_csv if name.endswith(".csv") else json_files.read_json
+        questions = records.to_questions(read(text, READER))
         assert all(len(each.options) > 1 and each.dialogue.turns for each in questions)

@@ -1,0 +1,90 @@
+"""Finds a split's files in a folder, and makes sure that they are one whole export."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from etils import epath
+
+from dream_jax.data.reading import tell
+from dream_jax.errors import UserError
+
+SUFFIXES = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".parquet")
+
+_NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
+_SHARD = r"-(?P<index>\d{1,9})-of-(?P<count>\d{1,9})(?:-\w+)?"
+_MAX_NAMES_SHOWN = 4
+
+
+def entries(folder: epath.Path, split: str) -> list[epath.Path]:
+    """`dev.csv`, Hugging Face's `validation-00000-of-00001.parquet`, or RACE's folder `dev`."""
+    name = re.compile(rf"({_NAMES[split]})({_SHARD})?", re.IGNORECASE)
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if name.fullmatch(path.stem) and (path.suffix.lower() in SUFFIXES or path.is_dir())
+    )
+
+
+def split_files(folder: epath.Path, split: str) -> list[epath.Path]:
+    found = entries(folder, split)
+    like = re.compile(rf"({_NAMES[split]})(?![a-z])", re.IGNORECASE)
+    others = sorted(
+        path
+        for path in folder.iterdir()
+        if like.match(path.name) and path.suffix.lower() in SUFFIXES and path not in found
+    )
+    if not found:
+        raise UserError(
+            f"{folder} has no {split} split. Add a file named {split} and one of "
+            f"{', '.join(SUFFIXES)}, or name one file with --data."
+        )
+    _check_one_export(found, folder)
+    if others:
+        tell(f"{folder}: the {split} split is {_shown(found)}, without {_shown(others)}.")
+    return [path for entry in found for path in _files_under(entry)]
+
+
+def _files_under(path: epath.Path) -> Iterator[epath.Path]:
+    if not path.is_dir():
+        yield path
+        return
+    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
+    exports = defaultdict(list)
+    for child in children:
+        exports[re.sub(f"{_SHARD}$", "", child.stem) if child.suffix else child.name].append(child)
+    for export in exports.values():
+        _check_one_export(export, path)
+    for child in children:
+        yield from _files_under(child)
+
+
+def _check_one_export(paths: Sequence[epath.Path], folder: epath.Path) -> None:
+    """One file, or each of the shards that their names promise, once."""
+    shards = [match for path in paths if (match := re.fullmatch(f"(.*){_SHARD}", path.stem))]
+    if len(paths) == 1 and not shards:
+        return
+    indices = {int(match["index"]) for match in shards}
+    kinds = {(match[1].lower(), int(match["count"])) for match in shards}
+    if len(indices) < len(paths) or len(kinds) > 1:
+        raise UserError(
+            f"{folder} has {_shown(paths)}, which are more than one export of the same "
+            "questions by their names. Keep one."
+        )
+    ((_, count),) = kinds
+    first = int(0 not in indices and count in indices)  # Some tools count from 1.
+    if max(indices) >= first + count:
+        raise UserError(f"{folder} has {_shown(paths)}, which are more than {count}. Keep one set.")
+    if len(indices) < count:
+        missing = next(n for n in range(first, first + count) if n not in indices)
+        raise UserError(
+            f"{folder} has only {len(indices)} of {count} shards: {_shown(paths)}. Shard "
+            f"{missing} is missing. Copy it in, or name one file with --data."
+        )
+
+
+def _shown(paths: Sequence[epath.Path]) -> str:
+    names = [path.name for path in paths[:_MAX_NAMES_SHOWN]]
+    more = len(paths) - len(names)
+    *first, last = names + [f"{more} more"] * bool(more)
+    return f"{', '.join(first)} and {last}" if first else last
