@@ -8,6 +8,7 @@ import functools
 import itertools
 import re
 import string
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -69,6 +70,7 @@ def _loosely(text: str) -> str:
 
 @functools.lru_cache
 def _as_a_place(text: str) -> dict[str, int]:
+    text = unicodedata.normalize("NFKC", text)  # East Asian keyboards type full-width marks.
     letter = text.upper().removeprefix("OPTION ").strip("().")
     if len(letter) == 1 and letter in string.ascii_uppercase:
         return {"letter": string.ascii_uppercase.index(letter)}

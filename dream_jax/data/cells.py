@@ -22,9 +22,8 @@ _PLAIN_CHARACTERS |= dict.fromkeys(_CONTROL_CHARACTERS, ord(" "))
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d++)?+""", re.DOTALL)
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
-_QUOTES = "'\"\u2018\u2019\u201c\u201d"
-_LIKE_A_LIST = re.compile(
-    rf"\[\s*+(?:\{{|[{_QUOTES}].*[{_QUOTES}]\s*+(?:,\s*+[{_QUOTES}]|\]\Z))", re.DOTALL
+_LIKE_A_LIST = re.compile(  # With any Markdown or HTML around it.
+    r"""(?:[*`]|<\w+>)*+\[\s*+(?:\{|['"].*['"]\s*+(?:,\s*+['"]|\]\Z))""", re.DOTALL
 )
 
 
@@ -58,15 +57,17 @@ def text_of(value: Any, field: str) -> str:
 
 def unpack_list(value: Any, field: str) -> Any:
     """The items of a list that JSON, Python or NumPy printed. Any other value is left as it is."""
-    if not isinstance(value, str) or not (text := value.strip()).startswith("["):
+    if not isinstance(value, str) or "[" not in value:
         return value
-    if len(text) > 10 * MAX_DIALOGUE_CHARACTERS:  # An escape may take ten for one character.
+    if len(value) > 10 * MAX_DIALOGUE_CHARACTERS:  # An escape may take ten for one character.
         raise UserError(f"'{field}' is over the limit of {MAX_DIALOGUE_CHARACTERS:,} characters.")
-    if _LIST.fullmatch(text):
-        # Item by item: NumPy prints no commas, and Python would then join the items into one.
-        with contextlib.suppress(ValueError, SyntaxError):
-            return [_unquoted(item) for item in _ITEM.findall(text)]
-    if _LIKE_A_LIST.match(text):
+    # As it is first, since a curly quote may be part of an item.
+    for text in (value.strip(), cleaned := clean(value)):
+        if _LIST.fullmatch(text):
+            # Item by item: NumPy prints no commas, and Python would then join the items into one.
+            with contextlib.suppress(ValueError, SyntaxError):
+                return [_unquoted(item) for item in _ITEM.findall(text)]
+    if _LIKE_A_LIST.match(cleaned):
         raise UserError(
             f"'{field}' looks like a list saved as text, but not a whole list of texts. Check "
             'that it is not cut short, and write it as ["one", "two"].'

@@ -21,6 +21,7 @@ _MAX_LABEL_WORDS = 4
 # Up to the first colon, ASCII or full-width, if no sentence punctuation comes before it.
 _LABELLED = re.compile(r'([^:\uff1a,;!?"\uff0c\u3002\uff01\uff1f]{1,40})[:\uff1a] ?(.*)')
 _TIME_OR_LINK = re.compile(r"[^:\uff1a]*(?:\b\d+[:\uff1a]\d|://)")
+_HTML_BOLD = re.compile("</?(?:b|strong)>")
 # A short clause such as "Here is the plan" looks like a label but for words like these.
 _CLAUSE_WORD = re.compile(
     r"\b(?:i|you|we|they|it|he|she|me|this|that|there|here|what|is|are|was|were|have|has|need"
@@ -30,7 +31,8 @@ _CLAUSE_WORD = re.compile(
 _HEADING = re.compile(
     r"address|attention|date|e-?mail|example|fax|location|n\.?b\.?|notice|p\.?s\.?|phone|place"
     r"|price|reason|subject|tel|time|tip|title|total|update|warning|website|first|second|third"
-    r"|one|two|three|(?:step|day|rule|tip|option|part) \w+|[\d .]+",
+    r"|one|two|three|(?:step|day|rule|tip|option|part) \w+"
+    r"|edit(?: ?\d+)?|source|background|summary|[\d .]+",
     re.IGNORECASE,
 )
 
@@ -46,10 +48,11 @@ def _speaker(label: str) -> str:
 
 
 def split_label(line: str) -> Turn:
-    match = _LABELLED.fullmatch(line)
+    marked = _HTML_BOLD.sub("**", line, count=2) if _HTML_BOLD.match(line) else line
+    match = _LABELLED.fullmatch(marked)
     if not match or not (speaker := _speaker(match[1])) or _TIME_OR_LINK.match(line):
         return Turn("", line)
-    if line.startswith("**"):  # Markdown's **M:** or **M**:
+    if marked.startswith("**"):  # Markdown's **M:** or **M**:
         return Turn(speaker, match[2].removeprefix("**").lstrip())
     return Turn(speaker, match[2])
 

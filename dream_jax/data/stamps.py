@@ -10,6 +10,7 @@ _TIME = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}},?[ T])?{_CLOCK}(?: ?-+>? ?{_CLOC
 _NUMBER = re.compile(r"(?:(?:Turn |#)?\d{1,5}(?:[.)] ?|:? )|[\[(]\d{1,5}[\])] ?|[-*\u2022] )")
 _TIME_FIRST = re.compile(rf"(?:[\[(]{_TIME}[\])] ?|{_TIME} )(?:[-\u2013|] )?")
 _TIME_AFTER = re.compile(rf"([^:\uff1a]{{1,40}}?) ?[\[(]{_TIME}[\])] ?(?=[:\uff1a])")
+_BEFORE_A_TIME = re.compile(rf" (?=\[{_TIME}\])")
 _PLAIN_START = re.compile(r"[A-Za-z]+:")  # Nearly every turn, so it is tried first.
 _EXACT_TIME = re.compile(r"[\[(]|\d:\d\d:\d\d|\d[-/.]\d\d?[-/.]\d")
 
@@ -34,6 +35,9 @@ def unstamped(line: str) -> str:
 
 def without_stamps(lines: list[str], notes: set[str]) -> list[str]:
     """Only from a transcript. A passage's "1. Sleep: get more" or "9:00 Tea: hall" stays whole."""
+    if len(lines) == 1 and _TIME_FIRST.match(lines[0]):
+        pieces = _BEFORE_A_TIME.split(lines[0])
+        lines = pieces if all(unstamped(piece) != piece for piece in pieces) else lines
     stamped = {n: rest for n, line in enumerate(lines) if (rest := unstamped(line)) != line}
     if 2 * len(stamped) <= len(lines):
         return lines
@@ -43,7 +47,7 @@ def without_stamps(lines: list[str], notes: set[str]) -> list[str]:
         if time and not _EXACT_TIME.search(time[0]):
             notes.add(_TIMETABLE)
             return lines
-        if not time and len(stamped) < len(lines):
+        if not time and len(stamped) < max(len(lines), 2):
             return lines
     notes.add("the times, numbers or bullets beside the speakers' names are left out")
     return [stamped.get(n, line) for n, line in enumerate(lines)]

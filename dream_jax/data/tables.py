@@ -21,6 +21,8 @@ _QUOTE_CURE = 'Put quotes around a cell that holds one, and double that one: "6"
 
 def read_csv(text: str, rows: Rows) -> Iterator[Record]:
     csv.field_size_limit(MAX_FILE_BYTES)
+    if not text.strip():
+        return
     lines = list(io.StringIO(text))
     separator, skipped = _find_header(lines, rows)
     (_, header, _), *table = _cells(lines, separator, skipped, rows.file)
@@ -32,7 +34,7 @@ def read_csv(text: str, rows: Rows) -> Iterator[Record]:
     is_spaced = f"{separator} " in lines[skipped]
     misquoted = []
     for where, cells, source in table:
-        if cells == header:  # Where two exports were joined.
+        if cells in (header, ["```"]):  # Where two exports were joined, or a code fence ends.
             continue
         _check_width(cells, header, where)
         if len(source) > 1 and (

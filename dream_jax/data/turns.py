@@ -13,19 +13,23 @@ from dream_jax.errors import UserError
 
 MAX_TURNS = 10_000
 
+_MAX_SHORT_TURN = 200  # Characters. A longer text with one label is more likely a titled paragraph.
+
 # What may stand between two turns on one line: a space, a bar, or a line break spelled out.
 _BREAK = r" ?(?:\||(?:\\r)?\\n|<br ?/?>) ?"
 _SENTENCE_END = ".?!\"')]\u2026\u3002\uff01\uff1f"
 _INNER_LABEL = re.compile(
     rf"(?P<gap>{_BREAK}| |(?<=[\u3002\uff01\uff1f]))"
-    r"(?P<label>(?:(?:Mr|Mrs|Ms|Dr)\. |(?<=[^\w,] )[A-Z]\w{1,20} (?=[A-Z\d]))?[\w#]{1,20})"
+    r"(?P<label>(?:(?:Mr|Mrs|Ms|Dr)\. "
+    r"|(?<=[^\w,] )(?:[A-Z][\w']{1,20} ){1,3}(?![MWF]:)(?=[A-Z\d]))?"  # "Quiz Show " of a host.
+    r"[\w#]{1,20})"
     r" ?[:\uff1a](?!//)(?!(?<=\d:)\d)"
 )
 
-
+_SPLIT = "dialogues that stand on one line are split into turns at their speakers' names"
 _NOT_SPLIT = (
-    "a name and a colon inside a turn are read as part of it, since that name labels no other "
-    "turn. If it starts a turn, give each turn a list item of its own"
+    "a name and a colon inside a turn are read as part of it, since nothing else shows a speaker "
+    "of that name. If it starts a turn, give each turn a list item of its own"
 )
 
 
@@ -116,11 +120,20 @@ def _split_line(line: str, notes: set[str]) -> list[str]:
         return is_name and counts[opener.speaker] > 1 and not by_gender
 
     cuts = [each for each in found if starts_a_turn(each[0]["label"], *each[1:])]
-    if all(speaker == opener.speaker for _, speaker, _ in cuts):
-        return [line]
-    if by_gender and not any(counts[each] > 1 or each in USUAL_LABELS for _, each, _ in cuts):
-        notes.add(_NOT_SPLIT)  # "M: I read the sign. Danger: keep out."
+    if not cuts or (not by_gender and all(each == opener.speaker for _, each, _ in cuts)):
         return [line]
     starts = [0, *(match.start("label") for match, _, _ in cuts)]
     ends = [*(match.start() for match, _, _ in cuts), len(line)]
-    return [line[start:end] for start, end in zip(starts, ends, strict=True)]
+    turns = [line[start:end] for start, end in zip(starts, ends, strict=True)]
+    is_talk = _is_talk(turns, [opener.speaker, *(speaker for _, speaker, _ in cuts)])
+    notes.add(_SPLIT if is_talk else _NOT_SPLIT)
+    return turns if is_talk else [line]
+
+
+def _is_talk(turns: Sequence[str], speakers: Sequence[str]) -> bool:
+    """Prose has colons too, in a title or in "M: I read the sign. Danger: keep out."."""
+    first, *others = speakers
+    recurring = {name for name, count in Counter(speakers).items() if count > 1}
+    if first in USUAL_LABELS:
+        return bool(recurring) or not USUAL_LABELS.isdisjoint(others)
+    return first in recurring or len(recurring) > 1 or max(map(len, turns)) <= _MAX_SHORT_TURN

@@ -23,6 +23,7 @@ def table(*asked, column="answer"):
         ([(WORDS, 3), (NUMBERS, 2), (NUMBERS, 1)], [2, 1, 0], "indices from 1"),
         ([(WORDS, 0.0), (NUMBERS, None), (NUMBERS, 2.0)], [0, None, 2], "indices from 0"),
         ([(WORDS, "A"), (LETTERS, "B"), (LETTERS, "(c)")], [0, 1, 2], "letters"),
+        ([(WORDS, "\uff10"), (NUMBERS, "\uff12")], [0, 2], "indices from 0"),
         ([(WORDS, "milk"), (NUMBERS, "2"), (LETTERS, "A")], [1, 0, 1], None),
         ([(NUMBERS, 4), (NUMBERS, 2)], [1, 0], None),
         ([(["x", "x", "y"], "y"), (["2.", "1."], "2")], [2, 0], None),

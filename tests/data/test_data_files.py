@@ -111,6 +111,7 @@ def test_every_format_survives_how_people_save_it(name, habit, read):
         as_csv().replace("\n7,", "\n7.0,").replace("M: ", "\x1b[32mM: "),
         as_csv(quoting=csv.QUOTE_ALL),
         "My quiz, week 2\n,,,\n" + as_csv() + ",,,,,,\n",
+        f"```csv\n{as_csv()}```\n",
         as_csv(answered("a", "(C)")),
         as_csv(answered("10:40", "yes")),
         as_csv(answered(0, 2.0)),
@@ -164,6 +165,7 @@ BROKEN = {
     r"a.json, line 1, is not UTF-8": '["é"]'.encode("latin-1"),
 }
 BROKEN_SHEETS = {
+    r"a.csv holds no questions": "\n",
     r"no header row": "a,b\n1,2",
     r"line 4: 'choice 2' is missing": as_csv().replace('"Hi, Ann."', ""),
     r"line 4 has a cell under no heading": as_csv().replace('"Hi, Ann."', "Hi, Ann."),

@@ -1,6 +1,7 @@
 """The real files, and the TFDS builder against a loopback server."""
 
 import hashlib
+import json
 import shutil
 
 import pytest
@@ -79,3 +80,18 @@ def test_statistics_match_the_papers(real_data):
             if "distractor" not in name:  # The paper does not name its fuzzy ratio.
                 tolerance = 0.3 if "%" in name else 0.005
                 assert described["splits"][split][name] == pytest.approx(value, abs=tolerance), name
+
+
+def test_speakers_and_targets_are_those_of_the_first_release(real_data):
+    """The data hash, which `is_dream` checks, covers neither."""
+    released = {
+        "train": "1d7ddf27b8999965",
+        "dev": "4d17e9705414af36",
+        "test": "aa137daa5570299c",
+    }
+    for split, digest in released.items():
+        found = [
+            [[[turn.speaker, turn.text] for turn in each.dialogue.turns], each.target]
+            for each in load_questions(real_data / "dream", split)
+        ]
+        assert hashlib.sha256(json.dumps(found).encode()).hexdigest().startswith(digest), split

@@ -27,6 +27,8 @@ DIALOGUES = {
     "one line": " ".join,
     "one item": lambda turns: ["\n".join(turns)],
     "JSON": json.dumps,
+    "printed": repr,
+    "timed, on one line": lambda turns: " ".join(f"[10:15] {turn}" for turn in turns),
     "numbered": lambda turns: [f"{n}. {turn}" for n, turn in enumerate(turns)],
     "timed": lambda turns: [f"[00:0{n}] {turn}" for n, turn in enumerate(turns)],
 }
@@ -81,6 +83,20 @@ def test_any_table_in_any_form(table, passage, key, dialogue, choices, answers, 
                 assert ("indices from 0" if from_zero else "--answers=") in told.getvalue()
         except UserError as error:
             assert "--answers=" in str(error)
+
+
+@given(st.integers(1, 4), st.sets(st.integers(0, 3), min_size=1), st.sampled_from(forms.FORMATS))
+def test_shards_are_read_in_order_if_all_are_there(count, present, form):
+    with scratch() as (folder, _):
+        for n in present:
+            row = {"dialogue": "M: Hi", "question": f"Q{n}", "A": "x", "B": "y"}
+            forms.write(folder / f"dev-{n:05}-of-{count:05}.{form}", [row])
+        try:
+            asked = [question.text for question in load_questions(folder)]
+        except UserError:
+            asked = None
+    is_whole = present in ({*range(count)}, {*range(1, count + 1)})
+    assert asked == ([f"Q{n}" for n in sorted(present)] if is_whole else None)
 
 
 @settings(max_examples=300)

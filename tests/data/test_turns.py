@@ -28,6 +28,11 @@ def stamped(pattern):
     [
         repr(TURNS),
         json.dumps(TURNS, indent=1),
+        json.dumps(TURNS).replace('["', "[\u201c").replace("'", "\u2019"),
+        f"\x1b[32m{TURNS!r}\x1b[0m\0",
+        [dict(zip(("Speaker", "text"), turn.split(": ", 1), strict=True)) for turn in TURNS],
+        [dict(zip(("role", "content"), turn.split(": ", 1), strict=True)) for turn in TURNS],
+        " ".join(stamped("[00:0{n}] {}: {}")),
         str(np.array(TURNS, object)),
         *(gap.join(TURNS) for gap in (" ", " | ", "\\n", "<br>")),
         [" ".join(TURNS)],
@@ -41,6 +46,7 @@ def stamped(pattern):
                 "({n}) {}: {}",
                 "{n}\t{}: {}",
                 "- **{}:** {}",
+                "<b>{}</b>: {}",
                 "[00:0{n}:15] {}: {}",
                 "10:0{n} AM {}: {}",
                 "{n}. 00:0{n}:15.250 {}: {}",
@@ -63,6 +69,8 @@ def test_saved_forms(dialogue):
             "M: Ask the man: he knows. W: Plan B: no.",
             ["M: Ask the man: he knows.", "W: Plan B: no."],
         ),
+        ("W: In Rome M: Oh. M: Why?", ["W: In Rome", "M: Oh.", "M: Why?"]),
+        ("Al: Hi. Quiz Show Host: Go! Al: No.", ["Al: Hi.", "Quiz Show Host: Go!", "Al: No."]),
         ("A: hi B: hello A: bye", ["A: hi", "B: hello", "A: bye"]),
         ("Speaker 1: Hi. Speaker 2: Bye.", ["Speaker 1: Hi.", "Speaker 2: Bye."]),
         ("Ann: Hi. Mr. Lee: Bye.", ["Ann: Hi.", "Mr. Lee: Bye."]),
@@ -86,6 +94,8 @@ def test_short_dialogues(dialogue, expected):
         ["A first\nparagraph.", "A second.\nMoral: none.", "A third.", "A fourth."],
         ["9:00 Breakfast: in the hall", "10:00 Talks: upstairs"],
         ["Try these.", "1. Sleep: get more", "2. Food: eat less"],
+        ["5 Tips: how to sleep"],
+        ["Baking Bread: " + "Knead it well. " * 20 + "Drawbacks: it is slow."],
         ["[Phone rings] Hello?", "[Laughs]"],
     ],
 )
@@ -93,7 +103,15 @@ def test_what_only_looks_like_turns_stays_whole(items):
     assert turns(items) == [" ".join(item.split()) for item in items]
 
 
-@pytest.mark.parametrize("text", [repr(TURNS)[:-9], "['M: a' ... 'W: b']", "[{'text': 'Hi'}]"])
+@pytest.mark.parametrize("turn", [{"text": "Hi."}, {"speaker": "Lee, Ann", "text": "Hi."}])
+def test_a_turn_whose_speaker_would_be_lost_is_refused(turn):
+    with pytest.raises(UserError, match="speaker"):
+        read([turn])
+
+
+@pytest.mark.parametrize(
+    "text", [repr(TURNS)[:-9], "['M: a' ... 'W: b']", "[{'text': 'Hi'}]", f"<b>{TURNS}</b>"]
+)
 def test_a_damaged_list_is_refused(text):
     with pytest.raises(UserError, match="looks like a list saved as text"):
         read(text)

@@ -1,0 +1,94 @@
+"""Small whole files, each of which a careless reader gets wrong without a word."""
+
+import json
+
+import pytest
+
+from dream_jax import UserError, load_questions
+from tests.data import forms
+
+TALK = ["W: Shall we walk?", "M: Let's ride.", "W: Fine."]
+NAMED = ["Ida: Shall we walk?", "Omar: Let's ride.", "Una: Fine.", "Omar: Good."]
+WAYS = ["On foot.", "By bus.", "By car."]
+SHEET = "dialogue,question,option A,option B,option C,answer\n"
+
+
+def row(dialogue=TALK, question="How will the man go?", choices=WAYS, **answer):
+    return json.dumps({"dialogue": dialogue, "question": question, "choices": choices} | answer)
+
+
+def read(folder, name, *lines):
+    (folder / name).write_text("\n".join(lines))
+    return load_questions(folder / name)
+
+
+def race(options, answer):
+    return json.dumps({"article": "Go.", "question": "How?", "options": options, "answer": answer})
+
+
+LABELS = {
+    "index_beside_numbers.jsonl": ([row(label=0), row(choices=["1", "7", "5"], label=1)], [0, 1]),
+    "letter_beside_letters.csv": ([SHEET, "Go.,How?,x,y,z,C", "Go.,Bus?,B,C,A,A"], [2, 0]),
+    "race_with_letters.jsonl": ([race([*"DCBA"], "B"), race([*WAYS, "By air."], "D")], [1, 3]),
+    "null_beside_a_label.jsonl": ([row(answer=None, label="B")], [1]),
+    "other_names.csv": (["context,question,answer0,answer1,label", "Go.,How?,x,y,1"], [1]),
+}
+
+
+@pytest.mark.parametrize("name", LABELS)
+def test_labels(name, tmp_path, capsys):
+    lines, labels = LABELS[name]
+    assert forms.labels(read(tmp_path, name, *lines)) == labels
+    told = capsys.readouterr().err
+    assert "the answers are read as" in told and "WARNING" not in told
+
+
+def test_a_count_that_could_start_at_either_number(tmp_path, capsys):
+    read(tmp_path, "a.csv", SHEET, "Go.,How?,x,y,z,2", "Go.,Why?,x,y,z,1")
+    assert "from 0, but could as well be indices from 1" in capsys.readouterr().err
+
+
+TURNS = {
+    "list_in_a_cell.csv": (SHEET + "\"['W: Go?', 'M: No.']\",Why?,x,y,z,A", "W M", None),
+    "one_line.jsonl": (row("f : shall we walk ? m : no , ride . f : fine ."), "F M F", "M"),
+    "one_item.jsonl": (row(["\n".join(TALK)]), "W M W", "M"),
+    "times.jsonl": (
+        row([f"[01:1{n}:05] {turn}" for n, turn in enumerate(NAMED)], "How will Omar go?"),
+        "Ida Omar Una Omar",
+        "Omar",
+    ),
+    "numbers.jsonl": (
+        row([f"{n}. {turn}" for n, turn in enumerate(NAMED, 1)], "How will Omar go?"),
+        "Ida Omar Una Omar",
+        "Omar",
+    ),
+    "pronoun.jsonl": (
+        row([*TALK, "Omar: No."], "Where is Omar's car, in his view?"),
+        "W M W Omar",
+        "Omar",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_speakers_and_targets(name, tmp_path):
+    text, speakers, target = TURNS[name]
+    (question,) = read(tmp_path, name, text)
+    assert [turn.speaker for turn in question.dialogue.turns] == speakers.split()
+    assert question.target == target
+
+
+def test_two_stray_quotes(tmp_path):
+    with pytest.raises(UserError, match="a stray quote makes one row of 2 lines"):
+        read(tmp_path, "a.csv", SHEET, 'Go.,"Fare is?,x,y,z,A', 'Go.,Is it 9"?,u,v,w,C')
+
+
+@pytest.mark.parametrize(
+    ("shards", "message"),
+    [(["0-of-3", "1-of-3"], "Shard 2 is missing"), (["0-of-1", "0-of-2", "1-of-2"], "Keep one")],
+)
+def test_a_missing_shard_and_two_exports(shards, message, tmp_path):
+    for shard in shards:
+        (tmp_path / f"dev-{shard}.jsonl").write_text(row(label="A"))
+    with pytest.raises(UserError, match=message):
+        load_questions(tmp_path)
