@@ -6,17 +6,20 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli, devices
+from dream_jax.launch import cli
 
 flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
-flags.DEFINE_string("output", None, "A new or empty folder.")
+flags.DEFINE_string("output", None, "A new or empty folder, or one that holds an earlier export.")
 cli.define_plugin_flag()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("checkpoint", "output")
-    devices.start_jax()
+    import jax
+
+    # An accelerator may be busy training, and one host of a pod would wait for the others.
+    jax.config.update("jax_platforms", "cpu")
     from dream_jax.storage.runs import find_checkpoint
     from dream_jax.workflows.export import export
 

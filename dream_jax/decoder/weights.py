@@ -16,6 +16,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 Tensors = Iterable[tuple[str, np.ndarray]]
 
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
+_BACKBONES_OWN = re.compile(r"tokens|positions|blocks\..*\.(kernel|bias|scale)")
 
 HEAD = "lm_head.weight"
 
@@ -43,6 +44,10 @@ def hugging_face_names(arch: Architecture, shapes: Shapes) -> dict[str, Source]:
         transposed = weight == "kernel" and names.transposed
         sources[f"{theirs}.weight"] = Source(tuple(f"{o}.{weight}" for o in ours), transposed)
         sources[f"{theirs}.bias"] = Source(tuple(f"{o}.bias" for o in ours))
+    named = {ours for source in sources.values() for ours in source.names}
+    # Such a parameter would start at random, and be missing from an export.
+    if unnamed := sorted(filter(_BACKBONES_OWN.fullmatch, shapes.keys() - named)):
+        raise UserError(f"This family's TensorNames give no name to the parameter {unnamed[0]}.")
     return {name: source for name, source in sources.items() if source.names[0] in shapes}
 
 
@@ -134,12 +139,22 @@ def _with_added_rows(table_VD: np.ndarray, name: str, rows: int, seed: int) -> n
     return np.concatenate([table_VD, table_VD.mean(0, dtype=np.float32) + noise])
 
 
-def hugging_face_tensors(
-    values: Mapping[str, np.ndarray], arch: Architecture
-) -> Iterator[tuple[str, np.ndarray]]:
+def hugging_face_tensors(values: Mapping[str, np.ndarray], arch: Architecture) -> Tensors:
+    return streamed_tensors(values.items(), arch, {name: x.shape for name, x in values.items()})
+
+
+def streamed_tensors(values: Tensors, arch: Architecture, shapes: Shapes) -> Tensors:
     """The inverse of `pretrained_values`, with the prefixes of a causal language model."""
-    shapes = {name: value.shape for name, value in values.items()}
-    for name, source in hugging_face_names(arch, shapes).items():
-        tensor = np.concatenate([values[each] for each in source.names], axis=-1)
-        prefix = "" if name == HEAD else arch.names.prefix
-        yield prefix + name, np.ascontiguousarray(tensor.T if source.transposed else tensor)
+    sources = hugging_face_names(arch, shapes)
+    homes = {ours: name for name, source in sources.items() for ours in source.names}
+    waiting = {}  # For the other parts of their tensor.
+    for ours, value in values:
+        if ours not in homes:
+            continue
+        waiting[ours], name = value, homes[ours]
+        parts, transposed = sources[name]
+        if all(each in waiting for each in parts):
+            found = [waiting.pop(each) for each in parts]
+            tensor = np.concatenate(found, axis=-1) if len(found) > 1 else found[0]
+            prefix = "" if name == HEAD else arch.names.prefix
+            yield prefix + name, np.ascontiguousarray(tensor.T if transposed else tensor)

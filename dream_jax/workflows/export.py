@@ -1,19 +1,29 @@
-"""Writes a decoder's checkpoint as a Hugging Face folder, with LoRA merged."""
+"""Writes a decoder's checkpoint as a Hugging Face folder, with LoRA merged.
+
+The weights pass through the host's memory one at a time, and never reach a device. So a model that
+needed a mesh to train needs none here.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from dream_jax import systems
-from dream_jax.config import flatten
-from dream_jax.decoder.backbone import Backbone
+from dream_jax.config import ModelConfig, flatten
 from dream_jax.decoder.learner import DecoderLearner
-from dream_jax.decoder.weights import hugging_face_tensors
+from dream_jax.decoder.weights import Tensors, streamed_tensors
 from dream_jax.errors import UserError
-from dream_jax.nn.learner import Neural
-from dream_jax.storage import files, runs
-from dream_jax.training.inference import NeuralScorer
+from dream_jax.storage import files, model_folder, runs
+from dream_jax.training.streaming import trained_values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_SHARD_BYTES = 2**28
+_MAX_SHARDS = 100  # About. A very large model has larger shards instead of more.
 
 
 def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
@@ -21,36 +31,60 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
     folder = files.as_path(output)
     if checkpoint.config.system != "decoder":
         raise UserError(f"{checkpoint.path} holds no decoder, and only a decoder can be exported.")
-    if files.is_remote(folder) or (folder.exists() and any(folder.iterdir())):
-        raise UserError(f"Cannot export to {folder}. Name a new or empty folder on a local disk.")
+    if files.is_remote(folder):
+        raise UserError(f"Cannot export to {folder}. Name a folder on a local disk.")
     config = systems.checkpoint_config(checkpoint, {"model.dtype": "float32"})
-    model, backbone = config.model, Backbone.from_json(checkpoint.model(), config)
-    values = {
-        name: np.asarray(x)
-        for name, x in NeuralScorer(
-            Neural(DecoderLearner.new, DecoderLearner.saved), config, checkpoint
-        ).params.items()
+    learner = DecoderLearner.saved(config, checkpoint.model())
+    backbone, shapes = learner.backbone, learner.shapes
+    if os.path.isdir(backbone.name) and os.path.realpath(backbone.name) == os.path.realpath(folder):
+        raise UserError(f"{folder} is this checkpoint's own backbone. Name another folder.")
+
+    extras = dict.fromkeys({"head", "likelihood", *learner.fields} & shapes.keys(), np.zeros(0))
+
+    def body() -> Iterator[tuple[str, np.ndarray]]:
+        frozen = learner.initial_values(frozen_only=True)
+        for name, value in itertools.chain(trained_values(checkpoint, learner), frozen):
+            if name in extras:
+                extras[name] = value
+            else:
+                yield name, value
+
+    tensors = streamed_tensors(_merged(body(), config.model), backbone.architecture, shapes)
+    limit = max(_SHARD_BYTES, 4 * sum(map(math.prod, shapes.values())) // _MAX_SHARDS)
+    with model_folder.replacing(folder, _record(learner)) as scratch:
+        model_folder.write_shards(scratch, tensors, limit)
+        extras["head"] = extras["head"] * np.float32(config.model.head_scale)
+        model_folder.write_tensors(scratch / "head.safetensors", extras)
+        files.write_text(scratch / "tokenizer.json", backbone.tokenizer.to_str())
+        settings = {"tokenizer_class": "PreTrainedTokenizerFast"} | (backbone.chat or {})
+        files.write_json(scratch / "tokenizer_config.json", settings)
+        # transformers loads every tensor as `dtype`, and only float32 keeps the trained ones whole.
+        theirs = backbone.config | {"vocab_size": shapes["tokens"][0], "dtype": "float32"}
+        theirs.pop("torch_dtype", None)
+        files.write_json(scratch / "config.json", theirs)
+
+
+def _merged(values: Tensors, model: ModelConfig) -> Iterator[tuple[str, np.ndarray]]:
+    """Adds each LoRA update to its matrix. The small factors must come before the matrices."""
+    factors = {}
+    for name, value in values:
+        layer, _, leaf = name.rpartition(".")
+        if leaf in ("lora_a", "lora_b"):
+            factors[name] = value
+        elif leaf == "kernel" and f"{layer}.lora_a" in factors:
+            update = factors.pop(f"{layer}.lora_a") @ factors.pop(f"{layer}.lora_b")
+            yield name, value.astype(np.float32) + model.lora_alpha / model.lora_rank * update
+        else:
+            yield name, value
+
+
+def _record(learner: DecoderLearner) -> dict[str, Any]:
+    arch = learner.backbone.architecture
+    return {
+        "format_version": FORMAT_VERSION,
+        "added_token_ids": list(range(arch.vocabulary, learner.shapes["tokens"][0])),
+        "norm_offset": arch.norm_offset,
+        "resources": learner.resources,
+        "shots": learner.backbone.shots,
+        "config": flatten(learner.config),
     }
-
-    for layer in [name.removesuffix("lora_a") for name in values if name.endswith("lora_a")]:
-        update = values.pop(layer + "lora_a") @ values.pop(layer + "lora_b")
-        values[layer + "kernel"] = (
-            values[layer + "kernel"] + model.lora_alpha / model.lora_rank * update
-        )
-    extras = {name: x for name, x in values.items() if name in ("speakers", "likelihood")}
-    extras["head"] = values["head"] * np.float32(model.head_scale)
-
-    added = range(backbone.architecture.vocabulary, len(values["tokens"]))
-    their_config = backbone.config | {"vocab_size": len(values["tokens"]), "dtype": "float32"}
-    their_config.pop("torch_dtype", None)
-    folder.mkdir(parents=True, exist_ok=True)
-    tensors = dict(hugging_face_tensors(values, backbone.architecture))
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    save_file(extras, folder / "head.safetensors")
-    files.write_text(folder / "tokenizer.json", backbone.tokenizer.to_str())
-    files.write_json(
-        folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"}
-    )
-    record = {"format_version": FORMAT_VERSION, "added_token_ids": list(added)}
-    files.write_json(folder / "dream_jax.json", record | {"config": flatten(config)})
-    files.write_json(folder / "config.json", their_config)  # Last: it marks the folder as a model.

@@ -1,96 +1,111 @@
 """Against transformers, which is an optional extra."""
 
+import contextlib
+import json
 import re
 
 import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
 
 import dream_jax
-from dream_jax.decoder.backbone import tiny_tokenizer
+from dream_jax.decoder import families, losses
 from dream_jax.decoder.weights import hugging_face_tensors
 from dream_jax.errors import UserError
 from dream_jax.nn.dropout import Dropout
-from dream_jax.storage.runs import find_checkpoint
+from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.systems import new_learner
+from dream_jax.training.checkpoints import Saver
+from dream_jax.training.engine import State
 from dream_jax.workflows.export import export
-from tests import helpers, plain_decoder
+from tests import helpers
+from tests.decoder.random_models import (
+    FAMILIES,
+    byte_level,
+    copied,
+    log_likelihoods,
+    random_model,
+    sentencepiece_style,
+    torch,
+    transformers,
+)
 
-torch = pytest.importorskip("torch", reason="install the torch extra")
-transformers = pytest.importorskip("transformers", reason="install the torch extra")
-
-GPT = {"n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 512, "vocab_size": 1024}
-LLAMA = {
-    "num_hidden_layers": 2,
-    "hidden_size": 32,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "intermediate_size": 48,
-    "max_position_embeddings": 512,
-    "vocab_size": 1024,
-}
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-FAMILIES = {
-    "gpt2": GPT,
-    "openai-gpt": GPT,
-    "llama": LLAMA | {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": False},
-    "qwen2": LLAMA | {"tie_word_embeddings": True},
-    "qwen3": LLAMA | {"head_dim": 16, "tie_word_embeddings": False},
+SCORING_LINES, PLUGIN_LINES = re.findall(
+    r"```python\n(.*?)```", (helpers.ROOT / "docs/backbones.md").read_text(), re.DOTALL
+)
+ZERO_SHOT = {
+    "model.prompt": "text",
+    "model.score": "likelihood",
+    "model.likelihood_init": 1,
+    "model.head_init": 0,
+    "model.dropout": 0,
+    "model.lm_weight": 0,
+    "train.rows": 1,
 }
 
 
-def random_model(family, folder, **saving):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **FAMILIES[family])
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(folder, **saving)
-    tiny_tokenizer().save(str(folder / "tokenizer.json"))
-    return model
+@pytest.fixture(scope="module")
+def asked():
+    """Two questions, so that most tokens' places in the row are not their positions."""
+    return helpers.questions(
+        [
+            "W: The bus leaves at ten. Shall we walk to the shop?",
+            "M: No, it is raining. Let us take a taxi.",
+            "W: Then I will call one now.",
+        ],
+        ["What does the man want to do?", "Take a taxi.", "Take the bus at ten.", "Walk."],
+        ["Where will the man go?", "To the shop.", "To the station.", "Home."],
+    )
 
 
-def plain_learner(backbone):
-    overrides = {"model.backbone": backbone, "model.prompt": "text"}
-    return new_learner(helpers.tiny(overrides | {"model.speaker_embedding": False}), ())
+def zero_shot_config(backbone, overrides=None):
+    return helpers.tiny(ZERO_SHOT | {"model.backbone": backbone} | (overrides or {}))
 
 
-def logits(learner, params, tokens):
-    position = np.arange(tokens.shape[1])[None]
-    batch = {"token": tokens, "position": position, "end": np.full(tokens.shape, tokens.shape[1])}
-    model = learner.blueprint.bind(params)
-    return model(batch, Dropout())[0] @ model.output_table.T
+def assert_exported_scores(run, folder, questions, plugins=()):
+    """Runs the documented lines on an export of the run."""
+    ours = dream_jax.load(run, plugins=plugins).answer(questions)
+    export(find_checkpoint(run), folder)
+    names = {}
+    exec(SCORING_LINES.replace('"exported"', repr(str(folder))), names)
+    for question, answer in zip(questions, ours, strict=True):
+        turns = [(str(t), question.target in (None, t.speaker)) for t in question.dialogue.turns]
+        theirs = [names["score"](turns, question.text, option) for option in question.options]
+        assert answer.scores == pytest.approx(theirs, abs=1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_logits_and_gradients_match_on_random_models(family, tmp_path):
-    theirs = random_model(family, tmp_path, max_shard_size="100KB")
+@pytest.mark.parametrize(
+    ("family", "attention"), [*((each, "xla") for each in FAMILIES), ("mistral", "splash")]
+)
+def test_log_likelihoods_and_gradients_match_on_random_models(family, attention, tmp_path, asked):
+    theirs, function = random_model(family, tmp_path, max_shard_size="100KB"), None
     assert (tmp_path / "model.safetensors.index.json").exists()
-    rng = np.random.default_rng(0)
-    tokens = rng.integers(1024, size=(1, 140))  # More than one block of queries.
-    direction = rng.normal(size=(1, 140, 1024)).astype(np.float32)
-    expected = theirs(torch.tensor(tokens)).logits
-    (expected * torch.tensor(direction)).sum().backward()
+    for tokenizer in (byte_level(), sentencepiece_style()):
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        learner = new_learner(zero_shot_config(tmp_path, {"model.attention": attention}))
+        if family == "openai-gpt":  # It has its own split into words.
+            tokenizer = learner.backbone.tokenizer
+        expected = torch.stack([log_likelihoods(theirs, tokenizer, each) for each in asked])
+        theirs.zero_grad()
+        (-expected.log_softmax(-1)[:, 0].sum()).backward()
 
-    learner = plain_learner(tmp_path)
+        def objective(params, batch, learner=learner):
+            outputs = losses.forward(learner.blueprint.bind(params), batch, Dropout(), True)
+            return losses.LOSSES["option_loss"].total(outputs, learner.config), outputs.score_BT
 
-    def objective(params):
-        ours = logits(learner, params, tokens)
-        return (ours * direction).sum(), ours
-
-    grads, ours = jax.jit(jax.grad(objective, has_aux=True))(dict(learner.initial_values()))
-    np.testing.assert_allclose(ours, expected.detach(), atol=1e-4)
-    converted = dict(hugging_face_tensors(grads, learner.backbone.architecture))
-    helpers.assert_trees_close(converted, {k: v.grad.numpy() for k, v in theirs.named_parameters()})
+        function = function or jax.jit(jax.grad(objective, has_aux=True))
+        examples = learner.encode(asked)
+        ((row,),) = [plan.rows for plan in examples.plan(1, 256, None)]
+        grads, (scores,) = function(dict(learner.initial_values()), examples.arrays([row], 256))
+        answers = dict(examples.answers(row, np.asarray(scores)))
+        ours = [answers[n].scores for n in range(len(asked))]
+        np.testing.assert_allclose(ours, expected.detach(), atol=1e-3, rtol=0)
+        helpers.assert_trees_close(
+            dict(hugging_face_tensors(grads, learner.backbone.architecture)),
+            {name: each.grad.numpy() for name, each in theirs.named_parameters()},
+        )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +113,8 @@ def test_logits_and_gradients_match_on_random_models(family, tmp_path):
     [("openai-community/gpt2", 124_439_808), ("HuggingFaceTB/SmolLM2-135M", 134_515_008)],
 )
 def test_logits_match_on_real_weights(name, parameters):
-    learner = plain_learner(name)
+    overrides = {"model.backbone": name, "model.prompt": "text", "model.speaker_embedding": False}
+    learner = new_learner(helpers.tiny(overrides))
     params = {key: value.astype(np.float32) for key, value in learner.initial_values()}
     assert sum(value.size for key, value in params.items() if key != "head") == parameters
     text = "W: Is the pool open at 10:40?\nM: No, it isn't.<|endoftext|>"
@@ -107,53 +123,115 @@ def test_logits_match_on_real_weights(name, parameters):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     with torch.no_grad():
         expected = theirs(torch.tensor(tokens)).logits
-    np.testing.assert_allclose(logits(learner, params, tokens), expected, atol=1e-3, rtol=0)
+    position = np.arange(tokens.shape[1])[None]
+    batch = {"token": tokens, "position": position, "end": np.full(tokens.shape, tokens.shape[1])}
+    model = learner.blueprint.bind(params)
+    ours = model(batch, Dropout())[0] @ model.output_table.T
+    np.testing.assert_allclose(ours, expected, atol=1e-3, rtol=0)
 
 
-def test_step_zero_of_the_likelihood_score_is_the_pretrained_model(tmp_path, sample):
-    theirs = random_model("llama", tmp_path)
-    overrides = {"model.backbone": tmp_path, "model.likelihood_init": 0.3, "train.row_length": 128}
-    system = dream_jax.load("cpu", overrides)
-    (answer,) = system.answer(sample[:1])
-    expected = []
-    for each in plain_decoder.sequences(plain_learner(tmp_path), sample[0]):
-        tokens = torch.tensor(each.tokens)
-        log_probs = theirs(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
-        expected.append(0.3 * log_probs[-each.option_size :].sum().item())
-    assert answer.scores == pytest.approx(expected, abs=1e-3)
+_LORA = ZERO_SHOT | {"model.lora_rank": 4}
+_PAPERS = {"train.rows": 1}  # Every weight trains, and there are three added tokens.
 
 
 @pytest.mark.parametrize(
-    ("family", "config", "overrides"),
-    [("qwen3", "cpu", {"model.frozen_layers": 1}), ("gpt2", "ftlmpp", {})],
+    ("family", "tokenizer", "overrides"),
+    [
+        *((each, sentencepiece_style, _LORA) for each in FAMILIES),
+        ("gpt2", byte_level, _PAPERS),
+        ("qwen3", sentencepiece_style, _PAPERS | {"model.frozen_layers": 1}),
+    ],
 )
-def test_the_documented_lines_reproduce_an_exported_models_scores(
-    family, config, overrides, tmp_path, sample
+def test_the_documented_lines_give_an_exported_models_scores(
+    family, tokenizer, overrides, tmp_path, asked
 ):
-    random_model(family, tmp_path / "backbone")
-    overrides = overrides | {"model.backbone": tmp_path / "backbone", "train.max_steps": 3}
-    overrides |= {"train.learning_rate": 0.01, "train.row_length": 128}
-    data = helpers.write_dream(tmp_path / "data.json", sample[:4])
-    dream_jax.train(dream_jax.load_config(config, overrides), data, tmp_path / "run")
-    export(find_checkpoint(tmp_path / "run"), tmp_path / "exported")
+    random_model(family, tmp_path / "backbone", tokenizer, dtype="bfloat16")
+    engine = helpers.make_engine(
+        helpers.tiny(overrides | {"model.backbone": tmp_path / "backbone"})
+    )
+    with contextlib.closing(Saver(Run(tmp_path / "run"), engine.learner)) as saver:
+        saver.save(1, State(helpers.perturbed(engine)[0], ()), None)
+    assert_exported_scores(tmp_path / "run", tmp_path / "exported", asked)
 
-    page = (helpers.ROOT / "docs/backbones.md").read_text()
-    lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    names = {}
-    exec(lines.replace('"exported"', repr(str(tmp_path / "exported"))), names)
-    question, system = sample[1], dream_jax.load(tmp_path / "run")
-    turns = [(str(turn), turn.speaker == question.target) for turn in question.dialogue.turns]
-    theirs = [names["score"](turns, question.text, option) for option in question.options]
-    assert system.answer([question])[0].scores == pytest.approx(theirs, abs=1e-3)
+    before, after = (
+        load_file(tmp_path / f"{x}/model.safetensors") for x in ("backbone", "exported")
+    )
+    assert after.keys() == before.keys()
+    if overrides is _LORA:
+        for name, tensor in after.items():
+            is_merged = tensor.ndim == 2 and re.search(r"\.\d\.", name)
+            assert tensor.shape == before[name].shape
+            assert tensor.dtype.name == ("float32" if is_merged else "bfloat16")
 
-    if config == "cpu":  # A LoRA checkpoint refers to its backbone, which must not change.
-        assert not [
-            k for k in helpers.saved_arrays(tmp_path / "run/checkpoints/3") if "kernel" in k
-        ]
-        path = tmp_path / "backbone/model.safetensors"
-        save_file({name: 2 * tensor for name, tensor in load_file(path).items()}, path)
+
+def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, asked):
+    settings = FAMILIES["mistral"] | {"head_dim": 8}
+    settings["layer_types"] = ["full_attention", "sliding_attention"]
+    random_model("ministral", tmp_path / "backbone", settings=settings)
+    overrides = _LORA | {"model.backbone": tmp_path / "backbone", "train.max_steps": 2}
+    with pytest.raises(UserError, match=r"'ministral' is not supported.*plug-in"):
+        new_learner(helpers.tiny(overrides))
+
+    plugin, run = tmp_path / "ministral.py", tmp_path / "run"
+    plugin.write_text(PLUGIN_LINES)
+    data = helpers.write_dream(tmp_path / "data.json", asked)
+    flags = helpers.as_flags(overrides | {"mesh.fsdp": 2, "mesh.tensor": 2, "train.warmup": 0})
+    arguments = ["--config=tiny", f"--plugin={plugin}", f"--data={data}", f"--workdir={run}"]
+    helpers.command("train", *arguments, *flags, devices=4)
+    assert_exported_scores(run, tmp_path / "exported", asked, [plugin])
+
+    # A LoRA checkpoint refers to its backbone, which must not change.
+    assert not [name for name in helpers.saved_arrays(run / "checkpoints/2") if "kernel" in name]
+    path, name = tmp_path / "backbone/model.safetensors", "model.layers.0.mlp.up_proj.weight"
+    tensors = load_file(path)
+    assert not np.array_equal(
+        load_file(tmp_path / "exported/model.safetensors")[name], tensors[name]
+    )
+    save_file({name: 2 * tensor for name, tensor in tensors.items()}, path)
+    for attempt in (dream_jax.load, lambda run: export(find_checkpoint(run), tmp_path / "again")):
         with pytest.raises(UserError, match="not those that this checkpoint was trained on"):
-            dream_jax.load(tmp_path / "run")
+            attempt(run)
+
+
+@pytest.mark.parametrize("stored", ["own head", "copy", "head alone"])
+def test_a_config_that_says_tied_is_read_as_transformers_reads_it(stored, tmp_path, asked, capfd):
+    random_model("llama", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"tie_word_embeddings": True}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    tensors = load_file(tmp_path / "model.safetensors")
+    if stored != "own head":
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
+    if stored == "head alone":
+        del tensors["model.embed_tokens.weight"]
+    save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+
+    (answer,) = dream_jax.load(zero_shot_config(tmp_path)).answer(asked[:1])
+    assert ("lm_head of its own" in capfd.readouterr().err) == (stored == "own head")
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    expected = log_likelihoods(theirs, byte_level(), asked[0])
+    assert answer.scores == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_a_key_that_is_left_out_takes_transformers_value(family):
+    """transformers writes every key out, and in its newer spelling."""
+    own = FAMILIES[family]
+    shortened = [{key: x for key, x in own.items() if key != left_out} for left_out in own]
+    usual_names = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 13}
+    for settings in [{}, own, usual_names, *shortened]:
+        written = transformers.AutoConfig.for_model(family, **copied(settings)).to_dict()
+        ours, theirs = (
+            families.read_architecture(each | {"model_type": family}, "x", families.FAMILIES)
+            for each in (settings, written)
+        )
+        assert ours == theirs, settings
+
+
+def test_openai_gpt_reads_the_words_that_it_was_pretrained_on(tmp_path):
+    random_model("openai-gpt", tmp_path)
+    splitter = new_learner(zero_shot_config(tmp_path)).backbone.tokenizer.pre_tokenizer
+    pieces = [word for word, _ in splitter.pre_tokenize_str("mr. li can't, he's at 7:30 p.m....")]
+    assert pieces == ["mr.", "li", "ca", "n't", ",", "he", "'s", "at", "7:30", "p.m.", "..."]
 
 
 @pytest.mark.parametrize(
@@ -170,11 +248,17 @@ def test_a_missing_unused_or_misshapen_tensor_is_an_error(change, message, tmp_p
     change(tensors)
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(UserError, match=message):
-        list(plain_learner(tmp_path).initial_values())
+        list(new_learner(zero_shot_config(tmp_path)).initial_values())
 
 
-def test_openai_gpt_reads_the_words_that_it_was_pretrained_on(tmp_path):
-    random_model("openai-gpt", tmp_path)
-    splitter = plain_learner(tmp_path).backbone.tokenizer.pre_tokenizer
-    pieces = [word for word, _ in splitter.pre_tokenize_str("mr. li can't, he's at 7:30 p.m....")]
-    assert pieces == ["mr.", "li", "ca", "n't", ",", "he", "'s", "at", "7:30", "p.m.", "..."]
+def test_only_special_tokens_that_no_text_gives_may_lie_beyond_the_table(tmp_path):
+    random_model("gemma3_text", tmp_path, settings=FAMILIES["gemma3_text"] | {"vocab_size": 1024})
+    tokenizer = Tokenizer.from_str(byte_level().to_str())
+    tokenizer.add_special_tokens(["<image>"])
+    assert tokenizer.token_to_id("<image>") == 1024
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert new_learner(zero_shot_config(tmp_path)).backbone.tokenizer.get_vocab_size() == 1024
+    tokenizer.add_tokens(["zebra"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(UserError, match="more tokens than the model has rows"):
+        new_learner(zero_shot_config(tmp_path))

@@ -1,0 +1,110 @@
+"""Small random models of every family, as transformers saves them."""
+
+import functools
+
+import pytest
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+import dream_jax
+from dream_jax.decoder.backbone import tiny_tokenizer
+
+torch = pytest.importorskip("torch", reason="install the torch extra")
+transformers = pytest.importorskip("transformers", reason="install the torch extra")
+
+ROWS = 1030  # No multiple of 128, so that the step pads it.
+WINDOW = 12
+GPT = {"n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 512, "vocab_size": ROWS}
+LLAMA = {
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 48,
+    "max_position_embeddings": 512,
+    "vocab_size": ROWS,
+    "pad_token_id": None,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+_SLIDING = {"use_sliding_window": True, "sliding_window": WINDOW}
+# In the spelling of transformers 4. Version 5 saves them in its own.
+FAMILIES = {
+    "gpt2": GPT,
+    "openai-gpt": GPT,
+    "llama": LLAMA | {"rope_theta": 500.0, "rope_scaling": LLAMA3_ROPE},
+    "mistral": LLAMA | {"sliding_window": WINDOW},
+    "qwen2": LLAMA | _SLIDING | {"max_window_layers": 1, "tie_word_embeddings": True},
+    "qwen3": LLAMA | {"head_dim": 16},
+    "olmo2": LLAMA,
+    "smollm3": LLAMA | _SLIDING | {"no_rope_layer_interval": 2},
+    "gemma3_text": LLAMA
+    | {
+        "head_dim": 16,
+        "query_pre_attn_scalar": 7,
+        "sliding_window": WINDOW,
+        "sliding_window_pattern": 2,
+        "rope_local_base_freq": 50.0,
+        "rope_theta": 900.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+    },
+}
+
+
+@functools.cache
+def sentencepiece_style():
+    """Like Llama 2's: it opens a text with BOS and a space, and a token may span two turns."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
+    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(spaces)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split("▁", "merged_with_next")  # For training only.
+    trainer = trainers.BpeTrainer(
+        vocab_size=1024, special_tokens=["<unk>", "<s>"], show_progress=False
+    )
+    texts = (
+        "".join(f"{turn}\n" for turn in question.dialogue.turns)
+        for question in dream_jax.load_questions("sample", "train")
+    )
+    tokenizer.train_from_iterator([*texts, "Question", "Answer"], trainer)
+    tokenizer.pre_tokenizer = None
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    return tokenizer
+
+
+byte_level = functools.cache(tiny_tokenizer)
+
+
+def random_model(family, folder, tokenizer=byte_level, settings=None, dtype="float32", **saving):
+    """No gain is one and no bias is zero, which could hide a wrong formula."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **copied(settings or FAMILIES[family]))
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, **saving)
+    tokenizer().save(str(folder / "tokenizer.json"))
+    return model.float()
+
+
+def copied(settings):
+    """transformers changes the nested ones in place."""
+    return {key: dict(x) if isinstance(x, dict) else x for key, x in settings.items()}
+
+
+def log_likelihoods(model, tokenizer, question):
+    """Of each option, in one plain sequence that is tokenised as one text."""
+    prompt = "".join(f"{turn}\n" for turn in question.dialogue.turns)
+    prompt += f"Question: {question.text}\nAnswer:"
+    before, found = tokenizer.encode(prompt).ids, []
+    assert len(before) > 2 * WINDOW
+    for option in question.options:
+        ids = torch.tensor(tokenizer.encode(f"{prompt} {option}").ids)
+        assert ids[: len(before)].tolist() == before
+        log_probs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
+        found.append(log_probs[len(before) - 1 :].sum())
+    return torch.stack(found)
