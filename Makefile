@@ -64,7 +64,7 @@ requirements:
 .venv-cuda: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet --no-compile --no-deps -r requirements.txt -e .
-	$@/bin/pip install --quiet --no-compile \
-		$(foreach part,plugin pjrt,jax-cuda12-$(part)==$(shell sed -n 's/^jaxlib==\([0-9.]*\).*/\1/p' requirements.txt)) \
+	jaxlib=$$($@/bin/pip freeze | sed -n 's/^jaxlib==//p') && $@/bin/pip install --quiet \
+		--no-compile jax-cuda12-plugin==$$jaxlib jax-cuda12-pjrt==$$jaxlib \
 		$(foreach part,cuda-nvcc cuda-runtime cuda-nvrtc cublas cudnn,nvidia-$(part)-cu12)
 	touch $@
