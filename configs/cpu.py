@@ -7,6 +7,7 @@ def get_config() -> Config:
     return Config(
         model=ModelConfig(
             backbone="HuggingFaceTB/SmolLM2-360M",
+            speaker_embedding=False,
             prompt="text",
             score="likelihood",
             likelihood_init=0.15,

@@ -1,9 +1,10 @@
 """FTLM++ on the paper's own backbone, OpenAI GPT."""
 
-from dream_jax.config import Config, ModelConfig
+from dream_jax.config import Config, ModelConfig, TrainConfig
 
 
 def get_config() -> Config:
     return Config(
-        model=ModelConfig(backbone="openai-community/openai-gpt", head_scale=1, head_init=0.02)
+        model=ModelConfig(backbone="openai-community/openai-gpt", head_scale=1, head_init=0.02),
+        train=TrainConfig(epochs=3),
     )

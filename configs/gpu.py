@@ -1,4 +1,4 @@
-"""The `cpu` recipe on a 1.7B base model, for one GPU."""
+"""The `cpu` recipe on a 1.7B base model, for one GPU or for a host of up to eight."""
 
 from dream_jax.config import Config
 from dream_jax.configs import cpu
@@ -7,12 +7,11 @@ from dream_jax.configs import cpu
 def get_config() -> Config:
     config = cpu.get_config()
     config.model.backbone = "Qwen/Qwen3-1.7B-Base"
-    config.model.remat = True
     config.train.max_steps = 0
-    config.train.epochs = 2
-    config.train.rows = 8
+    config.train.epochs = 3
+    config.train.rows = config.train.min_rows = 8
+    config.train.row_length = 1024
     config.train.learning_rate = 2e-4
-    config.train.eval_every = 100
     config.train.eval_questions = 0
-    config.train.checkpoint_every = 100
+    config.train.checkpoint_every = 50
     return config

@@ -8,10 +8,10 @@ def get_config() -> Config:
     config = gpu.get_config()
     config.model.backbone = "Qwen/Qwen3-8B-Base"
     config.model.list_options = True
-    config.model.scan_layers = True
+    config.model.remat = config.model.scan_layers = True
     config.mesh = MeshConfig(fsdp=-1)
-    config.train.epochs = 3
-    config.train.rows = 16
-    config.train.eval_every = 50
-    config.train.checkpoint_every = 50
+    # On 16 chips each has 2,048 tokens, about what it needs to hide the fetching of the weights.
+    config.train.rows = config.train.min_rows = 16
+    config.train.row_length = 2048
+    config.train.checkpoint_every = 10
     return config

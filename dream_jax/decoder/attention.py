@@ -77,6 +77,8 @@ def _forward(
         mask_B1NS = mask_BTS[:, None, start:stop, :stop].repeat(N // T, axis=2)
         logits = jnp.where(mask_B1NS, logits * scale, -1e30)
         exp_BGNS = jnp.exp(logits - logits.max(-1, keepdims=True)).astype(dtype)
+        # Else XLA would keep the float32 logits, and work this out again wherever it is read.
+        exp_BGNS = jax.lax.optimization_barrier(exp_BGNS)
         kept_BGNS = dropout.at(start)(exp_BGNS, rate)
         weights.append((exp_BGNS, kept_BGNS))
         totals.append(exp_BGNS.sum(-1, keepdims=True, dtype=jnp.float32))

@@ -26,12 +26,29 @@ def _masked(logits_NV: jax.Array, words: int) -> jax.Array:
     return logits_NV if words == V else jnp.where(jnp.arange(V) < words, logits_NV, -1e30)
 
 
+def _totals(logits_NV: jax.Array, token_N: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each row's log-sum-exp, and its token's logit. A GPU reads the logits once for both."""
+    if not placement.on_gpu():
+        chosen_N1 = jnp.take_along_axis(logits_NV, token_N[:, None], axis=1)
+        return jax.nn.logsumexp(logits_NV, axis=1), chosen_N1[:, 0]
+
+    def join(a: tuple, b: tuple) -> tuple:
+        """Each is a peak, the sum of exponentials relative to that peak, and a token's logit."""
+        ratio = jnp.exp(-jnp.abs(a[0] - b[0]))
+        total = jnp.where(a[0] > b[0], a[1] + ratio * b[1], b[1] + ratio * a[1])
+        return jnp.maximum(a[0], b[0]), total, a[2] + b[2]
+
+    chosen_NV = jnp.where(token_N[:, None] == jnp.arange(logits_NV.shape[1]), logits_NV, 0)
+    terms = logits_NV, jnp.ones_like(logits_NV), chosen_NV
+    peak_N, sum_N, chosen_N = jax.lax.reduce(terms, (-1e30, 0.0, 0.0), join, [1])
+    return peak_N + jnp.log(sum_N), chosen_N
+
+
 def _forward(
     words: int, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array
 ) -> tuple[jax.Array, tuple]:
     logits_NV = product("ND,VD->NV", hidden_ND, table_VD)
-    total_N = jax.nn.logsumexp(_masked(logits_NV, words), axis=1)
-    chosen_N = jnp.take_along_axis(logits_NV, token_N[:, None], axis=1)[:, 0]
+    total_N, chosen_N = _totals(_masked(logits_NV, words), token_N)
     return chosen_N - total_N, (hidden_ND, token_N, table_VD, logits_NV, total_N)
 
 

@@ -18,6 +18,11 @@ def on_cpu() -> bool:
     return device is None or device.device_kind == "cpu"
 
 
+def on_gpu() -> bool:
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return not on_cpu() and not device.device_kind.startswith("TPU")
+
+
 def axis_size(axis: str) -> int:
     return jax.sharding.get_abstract_mesh().shape.get(axis, 1)
 

@@ -1,6 +1,7 @@
-"""What the makers publish of their accelerators, and what to do when one runs out of memory."""
+"""Accelerators: their published figures, their compiler's options, and running out of memory."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,18 @@ CHIPS = {
     "v5p": Chip(("TPU v5", "TPU v5p"), 459, 2.76, 95),
     "v6e": Chip(("TPU v6 lite", "TPU v6e"), 918, 1.64, 32),
 }
+
+
+def compiler_options(platform: str) -> dict[str, bool | int]:
+    """Any of these that XLA_FLAGS names is left to it."""
+    gpu = {
+        # cuBLAS adds the bias and takes the activation before a product leaves the registers.
+        "xla_gpu_enable_triton_gemm": False,
+        # One product for queries, keys and values would have to be copied apart again.
+        "xla_gpu_dot_merger_threshold_mb": 0,
+    }
+    given = os.environ.get("XLA_FLAGS", "")
+    return {k: v for k, v in gpu.items() if platform == "gpu" and k not in given}
 
 
 @contextlib.contextmanager

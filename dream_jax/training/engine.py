@@ -21,6 +21,7 @@ from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Params
 from dream_jax.training import sharding
+from dream_jax.training.chips import compiler_options
 from dream_jax.training.optimizer import update_direction
 
 Metrics = dict[str, jax.Array]
@@ -61,12 +62,13 @@ class Engine:
         self.abstract_state = State(params, optimizer)
         self._state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
 
-        self.train_step = jax.jit(
+        jit = functools.partial(jax.jit, compiler_options=compiler_options(self.device.platform))
+        self.train_step = jit(
             self._train_step,
             out_shardings=(self._state_shardings, self.replicated),
             donate_argnums=0,
         )
-        self.score_step = jax.jit(self._score_step, out_shardings=self.replicated)
+        self.score_step = jit(self._score_step, out_shardings=self.replicated)
 
     def _abstract(self, names: Iterable[str], dtype: np.dtype) -> dict[str, Any]:
         return {
@@ -194,9 +196,8 @@ class Engine:
                 grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
             direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
             params = optax.tree.add_scale(state.params, -learning_rate, direction)
-        return State(params, optimizer), metrics | {"gradient_norm": norm} | self.learner.work(
-            batch
-        )
+        metrics |= {"gradient_norm": norm, **self.learner.work(batch)}
+        return State(params, optimizer), metrics
 
     def _score_step(self, params: Params, batch: Batch) -> jax.Array:
         rows = {name: values[0] for name, values in batch.items()}
