@@ -21,9 +21,11 @@ from dream_jax.config import (
     with_plugins,
 )
 from dream_jax.console import warn
+from dream_jax.data.option_order import answer_rotated
 from dream_jax.data.records import Record, to_questions
 from dream_jax.data.types import Answer, Question, without_dialogues
 from dream_jax.errors import UserError, unknown_name
+from dream_jax.evaluation import calibration
 from dream_jax.knowledge import resources
 from dream_jax.knowledge.resources import Knowledge
 from dream_jax.lexical.systems import dswpp_answers, random_answers, rule_answers
@@ -106,7 +108,10 @@ class System:
         """One answer for each question, in order."""
         if not questions:
             return []
-        return self._score(without_dialogues(questions) if self.config.hide_dialogue else questions)
+        asked = without_dialogues(questions) if self.config.hide_dialogue else questions
+        if self.config.rotate_options:
+            return answer_rotated(self._score, asked)
+        return self._score(asked)
 
     def ask(self, dialogue: str | Sequence[str], question: str, options: Sequence[str]) -> Answer:
         """`dialogue` is a list of `Speaker: text` turns, or one text with a turn on each line."""
@@ -155,7 +160,12 @@ def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any])
 
 
 def _build(config: Config, checkpoint: runs.Checkpoint | None) -> System:
-    origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step} if checkpoint else {}
+    origin: dict[str, Any] = {}
+    if checkpoint:
+        origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step}
+        origin |= calibration.stored(checkpoint, config)
+        if "average_of" in checkpoint.info:
+            origin["average_of"] = checkpoint.info["average_of"]
     if isinstance(kind := kind_of(config), Neural):
         neural = _late("training.inference:NeuralScorer")(kind, config, checkpoint)
         return System(config, neural, origin | {"logits": True, "resources": neural.resources})

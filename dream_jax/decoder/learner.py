@@ -97,7 +97,9 @@ class DecoderLearner(Learner):
         if "likelihood" in wanted:
             yield "likelihood", np.array([self.config.model.likelihood_init, 0], np.float32)
         for name in sorted(wanted - {"likelihood"}):
-            yield name, weights.random_value(name, self.shapes[name], seed, deviations.get(name))
+            value = weights.random_value(name, self.shapes[name], seed, deviations.get(name))
+            offset = backbone.architecture.norm_offset if name.endswith(".scale") else 0
+            yield name, value - offset
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
         return self.prompter.examples(questions)

@@ -41,7 +41,7 @@ class Trainer:
         self.engine, self.state, self.frozen, self.step = start
         self.schedule = Schedule(self.engine.learner, data)
         self.examples, self.total = self.schedule.examples, self.schedule.total
-        self.validator = Validator(self.engine, data, baseline) if data.dev else None
+        self.validator = Validator(self.engine, data, baseline) if data.has_dev else None
         self.horizon = self.config.schedule_steps or self.total
         if self.total < self.step:
             raise UserError(

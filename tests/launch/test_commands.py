@@ -21,7 +21,7 @@ def test_help_lists_the_commands_without_importing_jax():
 def test_each_command_shows_its_own_flags_and_an_example(name):
     output = helpers.command(name, "--help")
     assert f"Example:\n  dream-jax {name}" in output
-    assert ("\n  --workdir" in output) == (name in ("train", "reproduce"))
+    assert ("\n  --workdir" in output) == (name in ("train", "sweep", "reproduce"))
 
 
 @pytest.mark.parametrize(
