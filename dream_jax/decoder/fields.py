@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dream_jax.config import Config
 from dream_jax.data.speakers import GENDERS
 from dream_jax.data.types import Dialogue, Question
-from dream_jax.decoder.trees import FIELDS
+from dream_jax.decoder.layout import FIELDS
 from dream_jax.errors import UserError
 
 TARGET, REST = 1, 2

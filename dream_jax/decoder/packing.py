@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dream_jax.data.types import Answer
-from dream_jax.decoder.trees import Tree, empty_rows, option_columns, write_row
+from dream_jax.decoder.layout import lay_out, option_columns
+from dream_jax.decoder.trees import Tree
 from dream_jax.nn.batches import BatchPlan, Row, group_rows
 
 
@@ -77,12 +78,7 @@ class PackedTrees:
         )
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
-        fields = empty_rows(len(rows), length, self._marked)
-        for n, row in enumerate(rows):
-            if len(row):
-                views = {name: values[n] for name, values in fields.items()}
-                write_row([self.trees[tree] for tree in row], views, self._marked)
-        return fields
+        return lay_out([[self.trees[tree] for tree in row] for row in rows], length, self._marked)
 
     def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
         at = self.prefix
