@@ -44,38 +44,42 @@ def read_chat(model: hub.ModelFiles) -> dict[str, str]:
 
 def chat_frames(chat: Mapping[str, str], shots: int, model_name: str) -> list[str]:
     """What the template writes around the messages. It never sees a user's own text."""
+    try:
+        frames, answered = _frames(chat, 2 * shots + 1), _frames(chat, 2 * shots + 2)
+    except Exception as error:  # A template can raise anything.
+        raise UserError(
+            f"The chat template of {model_name} failed: {error}. Set config.model.prompt=text."
+        ) from None
+    # Mistral's writes a space before an answer, but not when it asks for one.
+    return answered[:-1] if answered[-2].rstrip(" ") == frames[-1] else frames
 
+
+def _frames(chat: Mapping[str, str], count: int) -> list[str]:
     def refuse(message: str) -> NoReturn:
         raise ValueError(message)
 
-    messages = [
-        {"role": "assistant" if n % 2 else "user", "content": f"\ufdd0{n}\ufdd0"}
-        for n in range(2 * shots + 1)
-    ]
     source = _GENERATION_TAG.sub(
         lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], chat["chat_template"]
     )
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
-    try:
-        text = sandbox.from_string(source).render(
-            chat,
-            messages=messages,
-            add_generation_prompt=True,
-            enable_thinking=False,  # The option must follow at once.
-            tools=None,
-            documents=None,
-            raise_exception=refuse,
-            strftime_now=_TODAY.strftime,
-        )
-        parts = _MESSAGE.split(text)
-        if parts[1::2] != [str(n) for n in range(len(messages))]:
-            refuse("it does not write each message once, in order")
-    except Exception as error:  # A template can raise anything.
-        raise UserError(
-            f"The chat template of {model_name} failed: {error}. Set config.model.prompt=text."
-        ) from None
+    text = sandbox.from_string(source).render(
+        chat,
+        messages=[
+            {"role": "assistant" if n % 2 else "user", "content": f"\ufdd0{n}\ufdd0"}
+            for n in range(count)
+        ],
+        add_generation_prompt=count % 2 == 1,
+        enable_thinking=False,  # The option must follow at once.
+        tools=None,
+        documents=None,
+        raise_exception=refuse,
+        strftime_now=_TODAY.strftime,
+    )
+    parts = _MESSAGE.split(text)
+    if parts[1::2] != [str(n) for n in range(count)]:
+        refuse("it does not write each message once, in order")
     return parts[::2]
 
 

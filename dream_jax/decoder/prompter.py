@@ -32,16 +32,18 @@ class Prompter:
         shots = shot_questions(backbone.shots)
         shots = without_dialogues(shots) if config.hide_dialogue else shots
         frames = ["", *["", "\n\n"] * len(shots), ""]
-        self.wording = Wording(prompt, self.config, shots, frames)
-        self.tokeniser = Tokeniser(tokenizer)
+        self.tokeniser, aliased = Tokeniser(tokenizer), frames
         if prompt.chat and backbone.chat:
             frames = chat_frames(backbone.chat, len(shots), backbone.name)
             self.tokeniser, aliased = with_aliases(tokenizer, frames)
-            self.wording = self.wording._replace(frames=aliased)
+        self.wording = Wording(prompt, self.config, shots, aliased)
+        written = self.wording._replace(frames=frames)
+        is_added = self.config.prompt in config.added("prompts")
         self.resources = {
             "backbone": backbone.name,
             "revision": backbone.revision,
-            "prompt": self.wording._replace(frames=frames).pattern(),
+            # A plug-in's prompt may not take a made-up question. The hash of its file names it.
+            "prompt": self.config.prompt if is_added else written.pattern(),
             "tokenised": "whole" if backbone.whole_text else "apart",
         }
         if shots:

@@ -92,11 +92,6 @@ class Wording(NamedTuple):
         options = question.options
         if self.config.answer_with == "letter":
             options = tuple(string.ascii_uppercase[: len(options)])
-            if len(options) < len(question.options):
-                raise UserError(
-                    f"In {question}, there are more options than the 26 letters. Set "
-                    "config.model.answer_with=text."
-                )
             bullets = [f"{letter}." for letter in options]
         elif self.config.list_options:
             bullets = ["-"] * len(options)
