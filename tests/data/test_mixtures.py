@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import math
 import shlex
 import shutil
 from collections import Counter
@@ -104,6 +105,13 @@ def test_a_mixture_resumes_bit_identically_and_scores_each_set(other, tmp_path, 
     for key, data in (("dev_accuracy", "sample"), (f"dev_accuracy/{other}", other)):
         expected = dream_jax.evaluate(system, data).metrics["accuracy"]
         assert helpers.logged(tmp_path / "cut", key) == [(20, expected)]
+    rows = dream_jax.evaluate(system, "sample").rows
+    losses = [math.log(sum(map(math.exp, row.scores))) - row.scores[row.label] for row in rows]
+    assert helpers.logged(tmp_path / "cut", "dev_loss") == [(20, pytest.approx(sum(losses) / 20))]
+
+    helpers.write_dream(other / "train.json", dream_jax.load_questions(other, "train")[1:])
+    with pytest.raises(UserError, match="train data has changed"):
+        dream_jax.train(config, "sample", tmp_path / "cut")
 
 
 def test_a_reader_knows_the_words_of_every_set_and_their_option_counts(other):

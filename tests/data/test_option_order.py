@@ -1,7 +1,6 @@
 import dataclasses
-import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import dream_jax
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.option_order import answer_rotated, order_metrics, rotations
 from dream_jax.data.types import Answer
+from dream_jax.evaluation.predictions import summary_table
 from dream_jax.systems import new_learner
 from tests import helpers
 
@@ -67,15 +67,27 @@ def test_no_order_changes_the_answer_even_with_ties_and_twins(options, scale):
 
 def test_a_decoder_that_reads_the_list_of_options_no_longer_minds_their_order(sample):
     keys = {"model.list_options": True, "model.max_tokens": 100, "model.truncation": "relevant"}
-    system = dream_jax.load(helpers.tiny(keys))
+    plain, rotating = (dream_jax.load(helpers.tiny(keys), {"rotate_options": x}) for x in (0, 1))
     files = list(zip(*map(every_order, sample[:4]), strict=True))
 
     def distinct(answer):
         return {tuple(map(by_text, each, answer(each))) for each in files}
 
-    assert len(distinct(system.answer)) == 6
-    (rotated,) = distinct(functools.partial(answer_rotated, system.answer))
+    assert len(distinct(plain.answer)) == 6
+    (rotated,) = distinct(rotating.answer)
     assert any(truncated for *_, truncated in rotated)
+
+
+def test_evaluation_counts_the_answers_that_depend_on_the_order():
+    """`random` draws by an option's place, so each rotation alone may choose another."""
+    questions = dream_jax.load_questions("sample", "dev")
+    copies, chosen = rotations(questions), defaultdict(set)
+    for copy, answer in zip(copies, dream_jax.load("random").answer(copies), strict=True):
+        chosen[str(copy)].add(copy.options[answer.prediction])
+    expected = sum(len(options) > 1 for options in chosen.values())
+    result = dream_jax.evaluate(dream_jax.load("random", {"rotate_options": True}), "sample")
+    assert 0 < expected == result.metrics["order_dependent"]
+    assert f"{expected} of 20 answers" in summary_table([result])
 
 
 def test_rotations_share_the_dialogue(sample):
