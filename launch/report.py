@@ -10,7 +10,7 @@ from absl import flags
 
 from dream_jax.launch import cli, data_flags, devices
 
-flags.DEFINE_list("predictions", None, "Folders that evaluate or ensemble wrote, with commas.")
+flags.DEFINE_list("predictions", None, "Predictions folders, runs or sweeps, with commas.")
 data_flags.define()
 flags.DEFINE_string("output", None, "The page: FILE.html.")
 FLAGS = flags.FLAGS

@@ -1,53 +1,38 @@
-"""Every figure in the report, as JSON. Accuracies run from 0 to 1, and intervals are 95%."""
+"""Every figure in the report, as JSON. Accuracies run from 0 to 1, and intervals are 95%.
+
+At the top level each run stands alone. Under `systems`, the seeds of one system are averaged.
+"""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from dream_jax.data.annotations import Annotations
 from dream_jax.data.types import Question, data_hash
 from dream_jax.evaluation import paper, question_types
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.statistics import accuracy_interval, compare
-from dream_jax.storage import files
-from dream_jax.storage.runs import Run
+from dream_jax.evaluation.statistics import accuracy_interval, compare, holm
+from dream_jax.report import logs
+from dream_jax.report.lineup import Lineup
 
-Systems = Mapping[str, Predictions]
+# For each way of dividing the questions, the places of those in each group.
+Groups = dict[str, dict[str, list[int]]]
 
 _TURN_GROUPS = {"1-2": 2, "3-4": 4, "5-10": 10, "11-20": 20, "21+": np.inf}  # By upper bound.
 _CALIBRATION_BINS = 10
+_MAX_PAIRED_RUNS = 24  # A sweep's seeds make thousands of pairs, which the page does not show.
 
 
-def analyse(
-    systems: Systems, questions: Sequence[Question], annotations: Annotations
-) -> dict[str, Any]:
-    dialogues = np.array([question.dialogue.id for question in questions])
-    correct = {
-        name: np.array([row.prediction == row.label for row in system.rows])
-        for name, system in systems.items()
-    }
+def question_groups(questions: Sequence[Question], annotations: Annotations) -> Groups:
+    """A question is under a type once for each annotator who gave it that type."""
 
-    def group(name: str, members: Sequence[int], share: float = 1) -> dict[str, Any]:
-        members = list(members)
-        accuracies = [
-            {
-                "accuracy": float(hits[members].mean()),
-                "interval": accuracy_interval(hits[members], dialogues[members]),
-            }
-            for hits in correct.values()
-        ]
-        return {"name": name, "count": len(members) * share, "systems": accuracies}
-
-    def split_by(names: Sequence[str], order: Sequence[str]) -> list[dict[str, Any]]:
+    def split_by(names: Sequence[str], order: Sequence[str]) -> dict[str, list[int]]:
         members = {name: np.flatnonzero(np.array(names) == name).tolist() for name in order}
-        return [group(name, held) for name, held in members.items() if held]
+        return {name: held for name, held in members.items() if held}
 
-    # Both annotators' labels are pooled, so each counts as half a question.
     by_type = defaultdict(list)
     for n, letters in question_types.labels(questions, annotations):
         for name in question_types.type_names(letters):
@@ -58,15 +43,31 @@ def analyse(
     confusing = [
         "With" if question_types.has_confusing_distractor(q) else "Without" for q in questions
     ]
-    split = paper.DREAM_SPLITS.get(data_hash(questions))
-    learned = {name: each for name, each in systems.items() if each.has_logits}
     return {
-        "names": list(systems),
+        "by_type": {name: by_type[name] for name in paper.TYPES_AND_SCOPES if name in by_type},
+        "by_turns": split_by(lengths, list(_TURN_GROUPS)),
+        "by_target": split_by(targets, ["With", "Without"]),
+        "by_distractor": split_by(confusing, ["With", "Without"]),
+    }
+
+
+def analyse(
+    lineup: Lineup, questions: Sequence[Question], groups: Groups, annotators: int
+) -> dict[str, Any]:
+    _, dialogues = np.unique([question.dialogue.id for question in questions], return_inverse=True)
+    runs = lineup.runs
+    seeds = {name: [runs[run] for run in held] for name, held in lineup.systems.items()}
+    by_run = by_system = _accuracies(seeds, dialogues, groups, annotators, paired=True)
+    if list(seeds) != list(runs):
+        alone = {name: [run] for name, run in runs.items()}
+        by_run = _accuracies(alone, dialogues, groups, annotators, len(runs) <= _MAX_PAIRED_RUNS)
+    split = paper.DREAM_SPLITS.get(data_hash(questions))
+    records = {name: logs.records(run, lineup.folders[name]) for name, run in runs.items()}
+    return {
+        **by_run,
         "questions": len(questions),
         "dialogues": len(set(dialogues)),
         "dream_split": split,
-        "overall": group("All", range(len(questions))),
-        "truncated": [system.metrics["truncated"] for system in systems.values()],
         "paper": {row.title: getattr(row, split) / 100 for row in paper.TABLE_8.values()}
         if split in ("dev", "test")
         else {},
@@ -75,34 +76,73 @@ def analyse(
             for name, row in paper.TABLE_11.items()
             if split == "dev"
         },
-        "comparisons": _comparisons(correct, dialogues),
-        "by_type": [
-            group(name, by_type[name], 1 / len(annotations))
-            for name in paper.TYPES_AND_SCOPES
-            if name in by_type
-        ],
-        "by_turns": split_by(lengths, list(_TURN_GROUPS)),
-        "by_target": split_by(targets, ["With", "Without"]),
-        "by_distractor": split_by(confusing, ["With", "Without"]),
         "distractor_definition": question_types.CONFUSING_DEFINITION,
-        "calibration": {name: calibration(each) for name, each in learned.items()},
-        "seeds": seed_spreads(systems),
-        "curves": {name: curve for name, each in learned.items() if (curve := _curves(each))},
+        "seeds": [
+            _spread(name, held, runs) for name, held in lineup.systems.items() if len(held) > 1
+        ],
+        "systems": by_system | {"runs": list(lineup.systems.values())},
+        "speed": {
+            name: speed
+            for name, held in lineup.systems.items()
+            if (speed := logs.speed([record for run in held for record in records[run]]))
+        },
+        "curves": {name: logs.curves(logged) for name, logged in records.items() if logged},
+    }
+
+
+def _accuracies(
+    systems: Mapping[str, Sequence[Predictions]],
+    dialogues: np.ndarray,
+    groups: Groups,
+    annotators: int,
+    paired: bool,
+) -> dict[str, Any]:
+    correct = {
+        name: np.mean([[row.prediction == row.label for row in run.rows] for run in runs], axis=0)
+        for name, runs in systems.items()
+    }
+
+    def group(name: str, members: list[int], share: float = 1) -> dict[str, Any]:
+        accuracies = [
+            {
+                "accuracy": float(hits[members].mean()),
+                "interval": accuracy_interval(hits[members], dialogues[members]),
+            }
+            for hits in correct.values()
+        ]
+        return {"name": name, "count": len(members) * share, "systems": accuracies}
+
+    return {
+        "names": list(systems),
+        "overall": group("All", list(range(len(dialogues)))),
+        "truncated": [max(run.metrics["truncated"] for run in runs) for runs in systems.values()],
+        "comparisons": _comparisons(correct, dialogues) if paired else [],
+        # The annotators' labels are pooled, so with two, each counts as half a question.
+        **{
+            key: [group(*each, 1 / annotators if key == "by_type" else 1) for each in held.items()]
+            for key, held in groups.items()
+        },
+        "calibration": {
+            name: calibration(*runs) for name, runs in systems.items() if runs[0].has_logits
+        },
     }
 
 
 def _comparisons(correct: Mapping[str, np.ndarray], dialogues: np.ndarray) -> list[dict[str, Any]]:
     ranked = sorted(correct, key=lambda name: -correct[name].mean())
-    return [
+    pairs: list[dict[str, Any]] = [
         {"better": a, "worse": b} | compare(correct[a], correct[b], dialogues)._asdict()
         for a, b in itertools.combinations(ranked, 2)
     ]
+    corrected = holm([pair["p_value"] for pair in pairs])
+    return [pair | {"p_corrected": p} for pair, p in zip(pairs, corrected, strict=True)]
 
 
-def calibration(system: Predictions) -> dict[str, Any]:
-    """Confidence is the chosen option's softmax probability. `error` is the expected gap."""
-    confidence = np.array([softmax(row.scores)[row.prediction] for row in system.rows])
-    correct = np.array([row.prediction == row.label for row in system.rows])
+def calibration(*runs: Predictions) -> dict[str, Any]:
+    """Confidence is the chosen option's probability. `error` is the expected gap."""
+    rows = [(run, row) for run in runs for row in run.rows]
+    confidence = np.array([run.probabilities(row)[row.prediction] for run, row in rows])
+    correct = np.array([row.prediction == row.label for _, row in rows])
     place = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     bins = [
         {
@@ -116,30 +156,12 @@ def calibration(system: Predictions) -> dict[str, Any]:
     return {"bins": bins, "error": gaps / len(correct), "confidence": float(confidence.mean())}
 
 
-def seed_spreads(systems: Systems) -> list[dict[str, Any]]:
-    """One entry for each set of runs that differ only by seed."""
-    recipes: dict[str, dict[int, str]] = defaultdict(dict)
-    for name, system in systems.items():
-        config = system.metrics["config"] | {"name": ""}
-        if "train.seed" in config:
-            seed = config.pop("train.seed")
-            recipes[json.dumps(config, sort_keys=True)].setdefault(seed, name)
-    spreads = []
-    for names in (list(runs.values()) for runs in recipes.values() if len(runs) > 1):
-        accuracies = [systems[name].metrics["accuracy"] for name in names]
-        spread = {
-            "mean": float(np.mean(accuracies)),
-            "deviation": float(np.std(accuracies, ddof=1)),
-        }
-        spreads.append({"names": names, "accuracies": accuracies} | spread)
-    return spreads
-
-
-def _curves(system: Predictions) -> dict[str, list[tuple[int, float]]]:
-    if "checkpoint" not in system.metrics:
-        return {}
-    records = Run(files.as_path(system.metrics["checkpoint"]).parent.parent).metrics()
-    curves = {
-        key: [(r["step"], r[key]) for r in records if key in r] for key in ("loss", "dev_accuracy")
+def _spread(system: str, names: list[str], runs: Mapping[str, Predictions]) -> dict[str, Any]:
+    accuracies = [runs[name].metrics["accuracy"] for name in names]
+    return {
+        "system": system,
+        "names": names,
+        "accuracies": accuracies,
+        "mean": float(np.mean(accuracies)),
+        "deviation": float(np.std(accuracies, ddof=1)),
     }
-    return curves if records else {}

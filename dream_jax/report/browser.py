@@ -1,16 +1,18 @@
 """What the page's question browser shows of each question."""
 
 import itertools
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from dream_jax.data.annotations import Annotations
+import numpy as np
+
 from dream_jax.data.types import Question
-from dream_jax.evaluation import question_types
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.lexical import scorer
 from dream_jax.lexical.views import views
+from dream_jax.report.analysis import Groups
+from dream_jax.report.lineup import Lineup
 
 
 def matched_windows(questions: Sequence[Question]) -> list[list[list[tuple[bool, str]]]]:
@@ -29,15 +31,40 @@ def matched_windows(questions: Sequence[Question]) -> list[list[list[tuple[bool,
     return [[window(n, c) for c in range(len(each.options))] for n, each in enumerate(problems)]
 
 
-def browser_data(
-    systems: Sequence[Predictions], questions: Sequence[Question], annotations: Annotations
-) -> dict[str, Any]:
-    dialogues = {d: n for n, d in enumerate(dict.fromkeys(each.dialogue for each in questions))}
-    types: dict[int, list[str]] = defaultdict(list)
-    for n, letters in question_types.labels(questions, annotations):
-        types[n] += question_types.type_names(letters)
-    windows = matched_windows(questions)
+def _answers(name: str, system: int, runs: Sequence[Predictions]) -> dict[str, Any]:
+    """Several seeds show their mean, and choose by a vote in which that mean settles ties."""
+    learned = runs[0].has_logits
+    values, chosen = [], []
+    for rows in zip(*(run.rows for run in runs), strict=True):
+        pairs = zip(runs, rows, strict=True)
+        mean = np.mean([run.probabilities(r) if learned else r.scores for run, r in pairs], axis=0)
+        votes = [row.prediction for row in rows]
+        chosen.append(max(sorted(votes), key=lambda option: (votes.count(option), mean[option])))
+        values.append([x if math.isfinite(x) else None for x in mean.round(4).tolist()])
     return {
+        "name": name,
+        "system": system,
+        "probabilities": learned,
+        "values": values,
+        "chosen": chosen,
+        "truncated": sorted({n for run in runs for n, row in enumerate(run.rows) if row.truncated}),
+    }
+
+
+def browser_data(lineup: Lineup, questions: Sequence[Question], groups: Groups) -> dict[str, Any]:
+    dialogues = {d: n for n, d in enumerate(dict.fromkeys(each.dialogue for each in questions))}
+    systems = []
+    for n, (name, held) in enumerate(lineup.systems.items()):
+        runs = [lineup.runs[run] for run in held]
+        seeds = [
+            _answers(f"{name}, seed {run.metrics['config']['train.seed']}", n, [run])
+            for run in runs
+            if len(runs) > 1
+        ]
+        systems.append(_answers(name, n, runs) | {"seeds": seeds})
+    return {
+        "answers": systems,
+        "members": groups,
         "dialogues": [
             {"id": each.id, "turns": [(turn.speaker, turn.text) for turn in each.turns]}
             for each in dialogues
@@ -50,12 +77,8 @@ def browser_data(
                 "options": question.options,
                 "label": question.label,
                 "target": question.target,
-                "types": list(dict.fromkeys(types[n])),
-                "windows": windows[n],
-                "scores": [[round(x, 2) for x in system.rows[n].scores] for system in systems],
-                "chosen": [system.rows[n].prediction for system in systems],
-                "truncated": any(system.rows[n].truncated for system in systems),
+                "windows": windows,
             }
-            for n, question in enumerate(questions)
+            for question, windows in zip(questions, matched_windows(questions), strict=True)
         ],
     }

@@ -1,0 +1,73 @@
+// One question as a card on the page, and many as a CSV file. A question is known by its place, n.
+const questionId = (n) => `${dialogues[questions[n].dialogue].id}/${questions[n].index + 1}`;
+const isRight = (system, n) => system.chosen[n] === questions[n].label;
+const letter = (option) => (option < 26 ? String.fromCharCode(65 + option) : String(option + 1));
+const typesOf = (n) => Object.keys(members.by_type).filter((name) => groups.get(groupName("by_type", name)).has(n));
+
+function answerTable(n, shown) {
+  const { options } = questions[n];
+  return table(["", ...options.map((_, option) => letter(option))], shown.map((system) => {
+    const right = system.seeds?.filter((seed) => isRight(seed, n)).length;
+    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.truncated.includes(n) && "dialogue cut"];
+    return [[label(system), " ", element("small", "", notes.filter(Boolean).join(", "))], ...system.values[n].map((value, option) => element("span",
+      system.chosen[n] === option ? `value ${isRight(system, n) ? "right" : "wrong"}` : "value",
+      value === null ? "–" : system.probabilities ? `${Math.round(100 * value)}%` : value.toFixed(2)))];
+  }), "answers");
+}
+
+// `picked` come first. With many systems, the others wait behind a button.
+function card(n, picked) {
+  const question = questions[n], dialogue = dialogues[question.dialogue];
+  const self = link({ ...NO_FILTERS, system: view.system, against: view.against, question: questionId(n), section: "questions" },
+    `Dialogue ${dialogue.id}, question ${question.index + 1}`);
+  const tags = typesOf(n);
+  if (systems.length > 2) tags.push(`${systems.filter((each) => isRight(each, n)).length} of ${systems.length} systems right`);
+  const turns = dialogue.turns.map(([speaker, text]) =>
+    element("p", speaker === question.target ? "target" : "", speaker ? element("b", "", `${speaker}: `) : [], text));
+  const options = question.options.map((text, option) => {
+    const isAnswer = option === question.label;
+    const words = question.windows[option].flatMap(([matches, run]) => [matches ? element("mark", "", run) : run, " "]);
+    return element("div", isAnswer ? "option answer" : "option", element("b", "", letter(option)),
+      element("div", "", element("p", "", text, isAnswer ? " ✓" : ""), element("p", "window", words)));
+  });
+  const all = [...new Set([...picked, ...systems])];
+  const first = systems.length <= FEW ? all : picked.length ? picked : all.slice(0, 3);
+  const scores = element("div", "", answerTable(n, first));
+  if (first.length < all.length) {
+    const more = element("button", "quiet", `Show all ${systems.length} systems`);
+    more.addEventListener("click", () => scores.replaceChildren(answerTable(n, all)));
+    scores.append(more);
+  }
+  return element("article", "", element("div", "tags", self, tags.map((tag) => element("span", "", tag))),
+    element("div", "dialogue", turns), element("div", "", element("h3", "", question.text), options, scores));
+}
+
+// A spreadsheet would run text that starts like a formula, so such text gains an apostrophe.
+function csvCell(value) {
+  if (typeof value === "number") return value;
+  return `"${value.replace(/^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])/, "'").replaceAll('"', '""')}"`;
+}
+
+function saveCsv(found, picked) {
+  const shown = [...new Set([...picked, ...systems])];
+  const options = [...Array(questions.reduce((most, each) => Math.max(most, each.options.length), 0)).keys()];
+  const columns = [
+    ["dialogue_id", (n) => dialogues[questions[n].dialogue].id],
+    ["question_number", (n) => questions[n].index + 1],
+    ["dialogue", (n) => dialogues[questions[n].dialogue].turns.map((turn) => turn.filter(Boolean).join(": ")).join("\n")],
+    ["question", (n) => questions[n].text],
+    ...options.map((option) => [`option ${letter(option)}`, (n) => questions[n].options[option] ?? ""]),
+    ["answer", (n) => letter(questions[n].label)],
+    ["types", (n) => typesOf(n).join(", ")],
+    ...shown.flatMap((system) => [
+      [`${system.name}: choice`, (n) => letter(system.chosen[n])],
+      [`${system.name}: right`, (n) => Number(isRight(system, n))],
+      ...options.map((option) =>
+        [`${system.name}: ${system.probabilities ? "probability" : "score"} ${letter(option)}`, (n) => system.values[n][option] ?? ""]),
+    ]),
+  ];
+  const rows = [columns.map(([title]) => title), ...found.map((n) => columns.map(([, value]) => value(n)))];
+  // The byte-order mark tells Excel that this is UTF-8.
+  const file = new Blob(["\ufeff", ...rows.map((row) => `${row.map(csvCell).join(",")}\r\n`)], { type: "text/csv" });
+  withProperties(element("a"), { href: URL.createObjectURL(file), download: "questions.csv" }).click();
+}

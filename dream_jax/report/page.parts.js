@@ -1,0 +1,60 @@
+// The data, and the pieces that every section is built from.
+// All text enters the page through append(), as text and never as markup.
+const byId = (id) => document.getElementById(id);
+const { figures, looks, plots, answers, members, dialogues, questions } = JSON.parse(byId("data").textContent);
+const FEW = 7; // With more systems than this, the page shows less of each at first.
+
+// Best first. Each has its accuracy and its answers, and `seeds` has the answers of each seed.
+const systems = answers
+  .map((each, n) => ({ ...each, ...figures.overall.systems[n], spread: figures.seeds.find((s) => s.system === each.name) }))
+  .sort((a, b) => b.accuracy - a.accuracy);
+const isLong = (system) => system.name.length > 24; // As a sweep's names are.
+document.body.classList.toggle("long", systems.some(isLong));
+const systemsAndSeeds = systems.flatMap((each) => [each, ...each.seeds]);
+const named = (name) => systemsAndSeeds.find((each) => each.name === name);
+const comparison = (a, b) =>
+  figures.comparisons.find(({ better, worse }) => (better === a.name && worse === b.name) || (better === b.name && worse === a.name));
+
+const DIVISIONS = { by_type: "Type", by_turns: "Turns", by_target: "Target speaker", by_distractor: "Confusing distractor" };
+const groupName = (key, name) => `${DIVISIONS[key]}: ${name}`;
+const groups = new Map(Object.keys(DIVISIONS).flatMap((key) =>
+  Object.entries(members[key]).map(([name, held]) => [groupName(key, name), new Set(held)])));
+
+const percent = (x) => (100 * x).toFixed(1);
+const range = ([low, high]) => `${percent(low)} to ${percent(high)}`;
+const count = (n) => n.toLocaleString("en");
+const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const pValue = (p) => (p < 0.001 ? "< 0.001" : p.toFixed(3));
+const pEquals = (p) => `p ${p < 0.001 ? "" : "= "}${pValue(p)}`;
+const isClear = (pair) => pair.p_corrected < 0.05;
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.flat());
+  return node;
+}
+
+const withProperties = Object.assign;
+
+function mark({ system }) {
+  const [colour, glyph] = looks[system], node = element("span", "mark");
+  node.dataset.glyph = glyph;
+  node.style.color = colour;
+  return node;
+}
+
+const label = (system) => element("span", "name", mark(system), system.name);
+
+// A row is a list of cells, and a cell is a <td> or what goes in one.
+function table(header, rows, className = "") {
+  const row = (tag, cells) => element("tr", "", cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : element(tag, "", cell))));
+  const body = element("tbody", "", rows.map((cells) => row("td", cells)));
+  return element("div", `scroll ${className}`, element("table", "", element("thead", "", header.length ? row("th", header) : []), body));
+}
+
+function shaded(colour, strength, ...children) {
+  const cell = element("td", "cell", ...children);
+  cell.style.background = `color-mix(in srgb, var(--${colour}) ${Math.round(100 * strength)}%, white)`;
+  return cell;
+}
