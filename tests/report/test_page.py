@@ -40,7 +40,7 @@ def test_the_page_searches_and_shows_markup_as_text(page):
     page.fill("#search", "KETTLE zinc")
     assert shown(page) == 2
     assert page.locator("article").last.locator(".target").count() == 2
-    assert "the kettle" in page.locator("article mark").all_inner_texts()
+    assert "the kettle leaks" in page.locator("article mark").all_inner_texts()
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
