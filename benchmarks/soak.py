@@ -9,30 +9,65 @@ Example:
 import argparse
 import contextlib
 import json
+import multiprocessing
+import os
 import random
-import subprocess
+import signal
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from dream_jax.launch.main import main as dream_jax_command
 from dream_jax.storage.runs import Run
 from tests import helpers
 
-_STEPS_PER_KILL = 12
+_SETTINGS = {
+    "train.schedule_steps": 10_000,  # So that the run may end at any step up to this one.
+    "train.max_steps": 10_000,
+    "train.checkpoint_every": 3,
+    "train.eval_questions": 4,
+}
 _SURVIVOR_SECONDS = 120  # A process whose partner was killed must end by itself within this.
 
+# Imports would be most of a short life, so trainers fork from a process that has done only those.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["dream_jax.workflows.train", "dream_jax.training.loop", "dream_jax.decoder.learner"]
+)
 
-def _start(command: Sequence[str], run: Path, processes: int) -> list[subprocess.Popen]:
-    each = helpers.cluster_flags(processes) if processes > 1 else [[]]
-    return [helpers.start(*command, f"--workdir={run}", *flags) for flags in each]
+
+def _train(flags: Sequence[str], log: Path) -> None:
+    with log.open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.argv = ["dream-jax", "train", "--config=tiny", "--data=sample", *flags]
+    dream_jax_command()
+    jax.distributed.shutdown()  # A forked process skips the exit handler that would do this.
 
 
-def _finish(trainers: list[subprocess.Popen]) -> None:
+@contextlib.contextmanager
+def _training(run: Path, flags: Sequence[str], processes: int) -> Iterator[list[BaseProcess]]:
+    log = run.with_suffix(".log")
+    log.write_text("")
+    trainers: list[BaseProcess] = [
+        _FORKS.Process(target=_train, args=([*flags, f"--workdir={run}", *own], log))
+        for own in (helpers.cluster_flags(processes) if processes > 1 else [[]])
+    ]
     for trainer in trainers:
-        helpers.finish(trainer, timeout=3600)
+        trainer.start()
+    try:
+        yield trainers
+    except AssertionError as error:
+        raise AssertionError(f"{error}. The trainers said:\n{log.read_text()}") from None
+    finally:
+        for trainer in trainers:
+            trainer.kill()
 
 
 def _saves_under_way(run: Path) -> set[tuple[str, int]]:
@@ -43,19 +78,30 @@ def _saves_under_way(run: Path) -> set[tuple[str, int]]:
     return found
 
 
-def _wait_for_moment(kill: int, run: Path, trainers: list[subprocess.Popen], stale: set) -> None:
-    """In turn: as a save begins, a few steps later, both again, and while the trainer starts."""
+def _logged_step(run: Path) -> int:
+    return Run(run).metrics()[-1]["step"]
+
+
+def _wait_for_moment(kill: int, run: Path, trainers: list[BaseProcess], stale: set) -> None:
+    """In turn: as a save begins, a few steps later, both again, and just after the restore."""
+
+    def wait_for(condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + 600
+        while not condition():
+            assert all(each.is_alive() for each in trainers), "A trainer ended by itself"
+            assert time.monotonic() < deadline, "A trainer hangs"
+            time.sleep(0.02)
+
     rng = random.Random(kill)
     if kill % 5 == 4:  # run.json is rewritten after the restore, and before the tidying up.
-        probe = run / "run.json"
-        written = probe.stat().st_mtime_ns
-        deadline = time.monotonic() + rng.uniform(1, 12)
-        helpers.wait_for(
-            lambda: probe.stat().st_mtime_ns != written or time.monotonic() > deadline, *trainers
-        )
-        return
-    helpers.wait_for(lambda: _saves_under_way(run) - stale, *trainers)
-    time.sleep(rng.uniform(0, 0.8 if kill % 2 else 0.03))
+        written = (run / "run.json").stat().st_mtime_ns
+        wait_for(lambda: (run / "run.json").stat().st_mtime_ns != written)
+    else:
+        wait_for(lambda: _saves_under_way(run) - stale)
+    if kill % 5 in (1, 3):
+        later = _logged_step(run) + rng.randint(2, 6)
+        wait_for(lambda: _logged_step(run) >= later)
+    time.sleep(rng.uniform(0, 0.05))
 
 
 def _outcome(run: Path) -> Any:
@@ -67,30 +113,27 @@ def _outcome(run: Path) -> Any:
 
 
 def soak(folder: Path, kills: int, flags: Sequence[str] = (), processes: int = 1) -> dict[str, Any]:
-    steps = _STEPS_PER_KILL * (kills + 1)
-    command = ["train", "--config=tiny", "--data=sample", f"--config.train.max_steps={steps}"]
-    command += ["--config.train.checkpoint_every=3", f"--config.mesh.fsdp={processes}", *flags]
+    flags = [*helpers.as_flags(_SETTINGS | {"mesh.fsdp": processes}), *flags]
     unbroken, broken = folder / "unbroken", folder / "broken"
-    _finish(_start(command, unbroken, processes))
-
     killed = during_saves = 0
     for kill in range(kills):
-        stale, trainers = _saves_under_way(broken), _start(command, broken, processes)
-        try:
-            # Until two processes have met, one would wait five minutes for the other.
-            _wait_for_moment(kill if processes == 1 or kill % 5 < 4 else 0, broken, trainers, stale)
-            victim = trainers[kill // 2 % processes]
-            victim.kill()
+        stale = _saves_under_way(broken)
+        with _training(broken, flags, processes) as trainers:
+            _wait_for_moment(kill, broken, trainers, stale)
+            (victim := trainers[kill % processes]).kill()
             for trainer in trainers:
-                trainer.communicate(timeout=_SURVIVOR_SECONDS)
-        finally:
-            for trainer in trainers:
-                trainer.kill()
-        killed += victim.returncode == -9
+                trainer.join(_SURVIVOR_SECONDS)
+                assert trainer.exitcode, "A process did not fail when its partner died"
+        killed += victim.exitcode == -signal.SIGKILL
         during_saves += bool(_saves_under_way(broken) - stale)
         print(f"{killed} of {kills} kills, on {processes} process(es).", file=sys.stderr)
-    _finish(_start(command, broken, processes))
 
+    steps = _logged_step(broken) + 3
+    for run in (broken, unbroken):
+        with _training(run, [*flags, f"--config.train.max_steps={steps}"], processes) as trainers:
+            for trainer in trainers:
+                trainer.join(3600)
+                assert trainer.exitcode == 0, "A trainer did not finish"
     counts = {"processes": processes, "kills": killed, "during_saves": during_saves, "steps": steps}
     return counts | {"identical": _outcome(broken) == _outcome(unbroken)}
 
@@ -99,8 +142,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     kills = parser.parse_args().kills
-    if kills < 1:
-        parser.error("--kills must be 1 or more")
+    if not 1 <= kills <= 1000:
+        parser.error("--kills must be from 1 to 1000")
     for processes, share in ((1, kills - kills // 5), (2, kills // 5)):
         if share:
             with tempfile.TemporaryDirectory() as scratch:
