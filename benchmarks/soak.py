@@ -70,19 +70,15 @@ def _training(run: Path, flags: Sequence[str], processes: int) -> Iterator[list[
             trainer.kill()
 
 
-def _saves_under_way(run: Path) -> set[tuple[str, int]]:
-    found = set()
-    for path in run.glob("checkpoints/*.orbax-checkpoint-tmp"):
-        with contextlib.suppress(FileNotFoundError):
-            found.add((path.name, path.stat().st_ctime_ns))
-    return found
+def _is_saving(run: Path) -> bool:
+    return any(run.glob("checkpoints/*.orbax-checkpoint-tmp"))
 
 
 def _logged_step(run: Path) -> int:
     return Run(run).metrics()[-1]["step"]
 
 
-def _wait_for_moment(kill: int, run: Path, trainers: list[BaseProcess], stale: set) -> None:
+def _wait_for_moment(kill: int, run: Path, trainers: list[BaseProcess]) -> None:
     """In turn: as a save begins, a few steps later, both again, and just after the restore."""
 
     def wait_for(condition: Callable[[], object]) -> None:
@@ -97,7 +93,9 @@ def _wait_for_moment(kill: int, run: Path, trainers: list[BaseProcess], stale: s
         written = (run / "run.json").stat().st_mtime_ns
         wait_for(lambda: (run / "run.json").stat().st_mtime_ns != written)
     else:
-        wait_for(lambda: _saves_under_way(run) - stale)
+        logs = set(run.glob("tensorboard/*"))  # A new one opens once half-written saves are gone.
+        wait_for(lambda: set(run.glob("tensorboard/*")) - logs)
+        wait_for(lambda: _is_saving(run))
     if kill % 5 in (1, 3):
         later = _logged_step(run) + rng.randint(2, 6)
         wait_for(lambda: _logged_step(run) >= later)
@@ -117,15 +115,14 @@ def soak(folder: Path, kills: int, flags: Sequence[str] = (), processes: int = 1
     unbroken, broken = folder / "unbroken", folder / "broken"
     killed = during_saves = 0
     for kill in range(kills):
-        stale = _saves_under_way(broken)
         with _training(broken, flags, processes) as trainers:
-            _wait_for_moment(kill, broken, trainers, stale)
+            _wait_for_moment(kill, broken, trainers)
             (victim := trainers[kill % processes]).kill()
             for trainer in trainers:
                 trainer.join(_SURVIVOR_SECONDS)
                 assert trainer.exitcode, "A process did not fail when its partner died"
         killed += victim.exitcode == -signal.SIGKILL
-        during_saves += bool(_saves_under_way(broken) - stale)
+        during_saves += kill % 5 != 4 and _is_saving(broken)
         print(f"{killed} of {kills} kills, on {processes} process(es).", file=sys.stderr)
 
     steps = _logged_step(broken) + 3
