@@ -29,7 +29,8 @@ def claim_folder(path: files.PathLike) -> epath.Path:
     folder = files.as_path(path)
     probe = folder / f".probe-{uuid.uuid4().hex[:8]}"
     with files.writing(f"in {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)
+        if not files.is_remote(folder):  # gcsfs would create a bucket whose name was mistyped.
+            folder.mkdir(parents=True, exist_ok=True)
         try:
             probe.write_text("probe")
         finally:

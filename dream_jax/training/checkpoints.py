@@ -56,7 +56,7 @@ def _shows_damage(error: BaseException | None) -> bool:
 
 def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dict[str, jax.Array]:
     # Each process reads alone, so that one which fails leaves no other at a barrier.
-    alone = ocp.options.MultiprocessingOptions(None, {jax.process_index()})
+    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     path, args = checkpoint.path / item, ocp.args.StandardRestore(wanted)
     with contextlib.suppress(Exception):  # Orbax and TensorStore raise many kinds, some bare.

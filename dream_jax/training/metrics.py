@@ -1,17 +1,23 @@
-"""A run's metrics, as JSON Lines and TensorBoard events."""
+"""A run's metrics, as JSON Lines and TensorBoard events, and its profile."""
 
 import contextlib
 import json
 import socket
 import struct
+import tempfile
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import jax
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from dream_jax.storage import logs
+from dream_jax.console import warn
+from dream_jax.errors import UserError
+from dream_jax.storage import files, logs
 from dream_jax.storage.runs import Run
 from dream_jax.training.distributed import is_leader, together
 
@@ -21,6 +27,23 @@ def _event(**fields: Any) -> bytes:
     body = Event(wall_time=time.time(), **fields).SerializeToString()
     parts = struct.pack("<Q", len(body)), body
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+
+@contextlib.contextmanager
+def profiling(run: Run) -> Iterator[None]:
+    """A profile that cannot be written is no reason to lose the run."""
+    with tempfile.TemporaryDirectory() as scratch:  # XLA's own writer may not know buckets.
+        jax.profiler.start_trace(scratch)
+        try:
+            yield
+        finally:
+            try:
+                jax.profiler.stop_trace()
+                for path in filter(Path.is_file, Path(scratch).rglob("*")):
+                    copy = run.events_folder / path.relative_to(scratch)
+                    files.write_bytes(copy, path.read_bytes())
+            except (jax.errors.JaxRuntimeError, UserError) as error:
+                warn(f"The profile is lost, and training goes on. {error}")
 
 
 class MetricsLog:
