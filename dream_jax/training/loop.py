@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import TypeVar
 
-import jax
 import numpy as np
 
 from dream_jax.config import Config
@@ -18,7 +17,7 @@ from dream_jax.storage.runs import Run
 from dream_jax.training import checkpoints, distributed
 from dream_jax.training.chips import out_of_memory_explained
 from dream_jax.training.distributed import is_leader, say
-from dream_jax.training.metrics import MetricsLog
+from dream_jax.training.metrics import MetricsLog, profiling
 from dream_jax.training.optimizer import learning_rate
 from dream_jax.training.progress import Progress
 from dream_jax.training.schedule import Schedule
@@ -104,7 +103,7 @@ class Trainer:
         for step, epochs, batch in _one_ahead(self._batches()):
             # The profiler, if it was asked for.
             if step == config.profile_from:
-                profile.enter_context(jax.profiler.trace(str(self.run.path / "tensorboard")))
+                profile.enter_context(profiling(self.run))
 
             # The update.
             rate = learning_rate(config, step - 1, self.horizon)
