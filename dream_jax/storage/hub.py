@@ -64,10 +64,8 @@ class ModelFiles:
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:
     """A local folder, a bucket's folder (copied to the cache) or a model on the hub."""
     if files.is_remote(name):
-        patterns = ["config.json", "tokenizer.json", *_OPTIONAL] + [
-            _INDEX,
-            "*.safetensors",
-        ] * weights
+        patterns = ["config.json", "tokenizer.json", *_OPTIONAL]
+        patterns += [_INDEX, "*.safetensors"] if weights else []
         return ModelFiles(name, _copy_from_bucket(name, patterns), "")
     if files.as_path(name).is_dir():
         return ModelFiles(str(files.as_path(name)), files.as_path(name), "")
@@ -111,9 +109,16 @@ def _download_optional(model: ModelFiles, name: str) -> None:
     """The cache also remembers which files a commit lacks."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    if try_to_load_from_cache(model.name, name, revision=model.revision) is None:
-        with _asking_the_hub(model.name), contextlib.suppress(errors.RemoteEntryNotFoundError):
+    if try_to_load_from_cache(model.name, name, revision=model.revision) is not None:
+        return
+    with _asking_the_hub(model.name):
+        try:
             hf_hub_download(model.name, name, revision=model.revision)
+        except errors.EntryNotFoundError as error:
+            # A mirror's bare 404 comes wrapped, as if the network had failed.
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if not any(getattr(each, "status_code", None) == 404 for each in responses):
+                raise
 
 
 def _shard_names(index: epath.Path) -> list[str]:

@@ -59,9 +59,7 @@ def score_steps(
     """
 
     def look() -> tuple[bool, list[str]]:
-        finished = (
-            run.is_finished()
-        )  # First, so that a step saved just before the end is not missed.
+        finished = run.is_finished()  # First, so that a step saved at the very end is not missed.
         names = [folder.name for folder in run.step_folders() if folder.name not in seen]
         for name in names if output and distributed.is_leader() else []:
             claim_output(f"{output}/{name}")
