@@ -40,4 +40,4 @@ def settle() -> None:
             raise UserError(f"--field={each} names no column. Write --field={each}=COLUMN.")
         options.append((field, column))
     path, reading = split_options(FLAGS.data)
-    FLAGS.data = reading.updated(options).added_to(path)
+    FLAGS["data"].value = reading.updated(options).added_to(path)

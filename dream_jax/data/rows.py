@@ -124,7 +124,7 @@ def _each_question(
         questions["answers"] = answers
         shared["dialogue_id"] = fields.get("id")  # No other: ids are in the hashes that runs keep.
     if isinstance(questions, dict):  # A list for each field, as the hub stores C3.
-        first = next(iter(questions.values()), [])
+        first: Any = next(iter(questions.values()), [])
         for name, values in questions.items():
             if not isinstance(values, list) or not values or len(values) != len(first):
                 raise UserError(
