@@ -2,6 +2,7 @@
 
 import array
 import itertools
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -62,7 +63,7 @@ def _ids(path: epath.Path) -> tuple[list[str], np.ndarray]:
     ids.update({word: ids[words(word)[0]] for word in aliases})
     stream = array.array("I")
     for line in cache.lines(path):
-        if found := plain_words(line):
+        if found := plain_words(unicodedata.normalize("NFC", line)):  # As dialogues are.
             stream.extend(map(ids.__getitem__, found))
             stream.extend([0] * (WINDOW - 1))
     if not stream:

@@ -102,6 +102,12 @@ def test_pmi_equals_the_plain_loops(tmp_path, monkeypatch):
     np.testing.assert_allclose(found, [expected, [np.nan] * 3])
 
 
+def test_a_corpus_composes_accents_as_the_dialogues_do(tmp_path):
+    (tmp_path / "corpus.txt").write_text("cafe\u0301 caf\u00e9")
+    arrays = corpus.load(str(tmp_path / "corpus.txt")).arrays
+    assert list(cache.unpack_index(arrays["words"])) == ["caf\u00e9"]
+
+
 def test_a_corpus_counts_number_words_as_the_dialogues_spell_them(tmp_path):
     (tmp_path / "corpus.txt").write_text("Two or 2, a million, the second")
     arrays = corpus.load(str(tmp_path / "corpus.txt")).arrays
