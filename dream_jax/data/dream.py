@@ -83,16 +83,23 @@ class Dream(tfds.core.GeneratorBasedBuilder):
             yield n, example | {"types": [each.get(key, "") for each in types]}
 
 
+def _builder() -> Dream:
+    return Dream(file_format="array_record", data_dir=os.environ.get("TFDS_DATA_DIR"))
+
+
 def prepare() -> Dream:
     """Downloads DREAM into TFDS's data folder, unless it is there already."""
-    builder = Dream(file_format="array_record", data_dir=os.environ.get("TFDS_DATA_DIR"))
-    if builder.is_prepared():
+    if (builder := _builder()).is_prepared():
         return builder
     warn(TERMS)
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    return builder
+    try:
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    except OSError:
+        if not _builder().is_prepared():  # Else another process built it meanwhile, and won.
+            raise
+    return _builder()
 
 
 def _rows(split: str) -> list[dict[str, Any]]:

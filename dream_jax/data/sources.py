@@ -90,7 +90,7 @@ def _read_file(path: epath.Path, reading: Reading, has_others: bool) -> Iterator
     suffix, rows = path.suffix.lower(), Rows(str(path), reading)
     if suffix not in splits.SUFFIXES:
         raise UserError(f"Cannot read {path}. Save it as one of {', '.join(splits.SUFFIXES)}.")
-    if (size := path.stat().length) > MAX_FILE_BYTES:
+    if (size := files.size(path)) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it up.")
     if not size and has_others:
         tell(f"{path} is empty. If its copy or download failed, the split is not whole.", True)

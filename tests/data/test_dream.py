@@ -54,6 +54,17 @@ def test_a_changed_download_is_refused_and_not_kept(mirror):
     assert len(load_questions("dream")) == 20
 
 
+def test_a_build_that_loses_to_another_process_uses_the_winners(mirror, monkeypatch):
+    build = dream.Dream.download_and_prepare
+
+    def lose(self, **settings):
+        build(dream._builder(), **settings)
+        raise OSError("Directory not empty")
+
+    monkeypatch.setattr(dream.Dream, "download_and_prepare", lose)
+    assert len(load_questions("dream")) == 20
+
+
 def test_offline_it_says_how_to_use_a_local_copy(mirror, monkeypatch):
     monkeypatch.setenv("DREAM_JAX_DREAM_URL", "http://127.0.0.1:1")
     with pytest.raises(UserError, match="--data=FOLDER"):
