@@ -17,7 +17,7 @@ from dream_jax.knowledge import cache, conceptnet, corpus, resources, vectors
 from dream_jax.lexical import scorer
 from dream_jax.lexical.stop_words import STOP_WORDS
 from tests import helpers
-from tests.test_scorer import VOCABULARY, random_problems
+from tests.lexical.test_scorer import VOCABULARY, random_problems
 
 
 @pytest.mark.parametrize(
