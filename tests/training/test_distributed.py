@@ -1,5 +1,6 @@
 """Real processes on loopback."""
 
+import dataclasses
 import signal
 
 import numpy as np
@@ -39,10 +40,11 @@ def test_two_processes_score_each_test_question_once(tiny_run, real_data, tmp_pa
 def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     length = {"train.max_steps": 10_000, "train.checkpoint_every": 2}
     flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run'}", "--config.mesh.fsdp=2"
-    pair, run = helpers.start_pair(*TRAIN, *flags), Run(tmp_path / "run")
+    pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run")
     helpers.wait_for(run.step_folders, *pair)
     pair[1].send_signal(signal.SIGTERM)
-    leader, _ = map(helpers.finish, pair)
+    leader, _ = (helpers.finish(process, succeeds=False) for process in pair)
+    assert [process.returncode for process in pair] == [9, 9]
     stopped = run.checkpoints()[-1].step
     assert f"Stopped at step {stopped}." in leader
 
@@ -71,3 +73,14 @@ def test_hosts_that_do_not_share_the_folder_are_refused(tmp_path):
     ]
     for process in pair:
         assert "do not share the run folder" in helpers.finish(process, succeeds=False)
+
+
+def test_hosts_whose_questions_differ_under_the_same_ids_are_refused(sample, tmp_path):
+    copies = sample[:1], [dataclasses.replace(sample[0], text="What else?")]
+    paths = [helpers.write_dream(tmp_path / f"{n}.json", some) for n, some in enumerate(copies)]
+    pair = [
+        helpers.start("evaluate", "--config=wm", f"--data={path}", *flags)
+        for path, flags in zip(paths, helpers.cluster_flags(), strict=True)
+    ]
+    for process in pair:
+        assert "disagree on the data" in helpers.finish(process, succeeds=False)

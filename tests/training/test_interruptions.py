@@ -19,12 +19,15 @@ def test_killed_runs_end_bit_identical_to_an_unbroken_one(tmp_path):
     assert result["identical"] and result["kills"] == 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_and_exits_cleanly(number, tmp_path):
-    process = helpers.start(*TRAIN, "--config.train.max_steps=10000", f"--workdir={tmp_path}")
+@pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGINT, 0)])
+def test_a_signal_saves_and_exits_with_the_status_asked_for(number, status, tmp_path):
+    flags = [f"--stopped_status={status}", "--config.train.deterministic"] if status else []
+    flags += ["--config.train.max_steps=10000", f"--workdir={tmp_path}"]
+    process = helpers.start(*TRAIN, *flags)
     helpers.wait_for(Run(tmp_path).step_folders, process)
     process.send_signal(number)
-    output = helpers.finish(process)
+    output = helpers.finish(process, succeeds=not status)
+    assert process.returncode == status
     last = helpers.logged(tmp_path, "loss")[-1][0]
     assert f"Stopped at step {last}." in output and "Traceback" not in output
     assert Run(tmp_path).checkpoints()[-1].step == last
