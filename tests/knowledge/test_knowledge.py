@@ -19,6 +19,8 @@ from dream_jax.lexical.stop_words import STOP_WORDS
 from tests import helpers
 from tests.lexical.test_scorer import VOCABULARY, random_problems
 
+GROUPS = list(resources.RESOURCE_OF_GROUP)
+
 
 @pytest.mark.parametrize(
     ("name", "text"),
@@ -143,7 +145,7 @@ def test_features_have_both_views_and_their_relative_values(knowledge):
         ["W: Tea now.", "M: Coffee, please."], ("What has he?", "Coffee", "Tea")
     )
     config = dream_jax.load_config("gbdtpp", knowledge)
-    groups = Features(config.features, resources.from_sources(config), ["tea"])(asked)
+    groups = Features(config.features, resources.from_sources(config, GROUPS), ["tea"])(asked)
     assert len(groups) == 6
     assert groups["bag_of_words"].toarray().tolist() == [[0], [1]]
     expected = [[5 / 6, 2 / 3, 1 / 4, 1 / 3], [2 / 6, 0, -1 / 4, -1 / 3]]
@@ -164,7 +166,9 @@ def test_remembered_features_equal_fresh_ones(knowledge, sample, tmp_path):
     def measure(overrides, asked):
         config = dream_jax.load_config("gbdtpp", knowledge | overrides)
         return list(
-            Features(config.features, resources.from_sources(config), []).measures(asked).items()
+            Features(config.features, resources.from_sources(config, GROUPS), [])
+            .measures(asked)
+            .items()
         )
 
     for case, remembered in zip(cases, [measure(*case) for case in cases], strict=True):

@@ -88,7 +88,7 @@ def test_scores_equal_the_equations_whatever_the_padding(name, sample, knowledge
             else attentive(params, *texts, 2 * (name == "gar"))
         )
 
-    score = jax.jit(lambda params, batch: learner.scores(params, batch, None, 1))
+    score = jax.jit(learner.scores)
     for some, rows, length in [(asked, [(0,), (1,), ()], 96), (asked[1:], [(0,)], 48)]:
         scores = np.asarray(score(params, learner.encode(some).arrays(rows, length)))
         assert np.isfinite(scores).all()
