@@ -40,9 +40,10 @@ def check_deterministic() -> None:
 
 
 def use_compilation_cache() -> None:
-    # GPU processes share out the tuning of kernels, and would wait for ever for one that found
-    # the program in its cache. Only process 0 writes there, so hosts' own caches do differ.
-    if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
+    # Only process 0 writes to the cache, so it may load a program that the others compile. GPU
+    # processes share out the tuning of kernels, and would wait for it for ever. Under JAX 0.12,
+    # CPU processes then hang in the program's collectives.
+    if jax.distributed.is_initialized() and jax.default_backend() != "tpu":
         return
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
