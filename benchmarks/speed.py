@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import dream_jax
-from benchmarks import decoder_speed, host_speed
+from benchmarks import decoder_speed, harness, host_speed
 
-PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora")
+PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora", "harness")
 
 
 def measure(part: str, data: Path, rounds: int, batches: int) -> dict[str, Any]:
@@ -32,6 +32,8 @@ def measure(part: str, data: Path, rounds: int, batches: int) -> dict[str, Any]:
             "scorer_vs_loops_spread": ratio,
             "whole_process_seconds": whole,
         }
+    if part == "harness":
+        return harness.measure(data, rounds)
     if part == "launch":
         return {"second_launch_seconds": host_speed.second_launch(data)}
     return {"growth": host_speed.growth(data)}

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import textwrap
 
 import jax
 import numpy as np
@@ -137,3 +138,13 @@ def test_a_template_is_found_wherever_transformers_saves_it(contents, tmp_path):
             read_chat(model)
         (tmp_path / "chat_template.jinja").write_text("T")
     assert read_chat(model) == {"chat_template": "T", "bos_token": "<s>"}
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [{}, {"model.prompt": "text"}, {"model.prompt": "text", "model.answer_with": "letter"}],
+)
+def test_the_docs_print_each_prompt_as_the_results_name_it(overrides):
+    pattern = new_learner(helpers.tiny(overrides)).resources["prompt"]
+    page = (helpers.ROOT / "docs/prompting.md").read_text()
+    assert f"\n\n{textwrap.indent(pattern, '    ')}\n\n" in page
