@@ -81,8 +81,8 @@ class Ours(Side):
 
         runtime.keep_freed_memory()
         kind: Any = kind_of(config)
-        self.scorer: Any = NeuralScorer(kind, config, None)
-        self.engine, self.questions = self.scorer.engine, questions
+        self.scorer, self.questions = NeuralScorer(kind, config, None), questions
+        self.engine: Any = self.scorer.engine
 
     def prepare(self) -> tuple[Sequence[Question], list[tuple[list[int], int, int]]]:
         """The shots, and each batch's questions, its rows and their length."""
@@ -95,7 +95,7 @@ class Ours(Side):
         ]
 
     def score(self, batches: Sequence[int]) -> dict[int, tuple[float, ...]]:
-        found = {}
+        found: dict[int, tuple[float, ...]] = {}
         for plan in (self.plans[n] for n in batches):
             batch = self.engine.batch(self.examples, plan)
             scores = np.asarray(self.engine.score_step(self.scorer.params, batch))

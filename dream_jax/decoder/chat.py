@@ -97,6 +97,6 @@ def with_aliases(tokenizer: Tokenizer, frames: Sequence[str]) -> tuple[Tokeniser
             alias = f"\ufdd1{secret}{real}\ufdd1"
             flags = {key: getattr(token, key) for key in ("lstrip", "rstrip", "normalized")}
             own.add_tokens([AddedToken(alias, **flags)])
-            aliases[own.token_to_id(alias)] = real
+            aliases[own.encode(alias, add_special_tokens=False).ids[-1]] = real
             written = [frame.replace(token.content, alias) for frame in written]
     return Tokeniser(own, aliases), written

@@ -38,6 +38,8 @@ class _Listing:
         self.shares: list[float] = []  # For each option, one token's share of the loss.
 
     def add_row(self, row: int, trees: Sequence[Tree]) -> None:
+        at, opening = 0, trees[0].trunk.prefix
+
         def chain(
             tokens: Sequence[int], position: int, parent: int, end: int, scoring: tuple = (-1, 0, 0)
         ) -> int:
@@ -48,7 +50,6 @@ class _Listing:
             at += len(tokens)
             return len(self.chains) // _COLUMNS - 1
 
-        at, opening = 0, trees[0].trunk.prefix
         prefix = chain(opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
         for marks in self.marks:
             marks += [0] * len(opening)
