@@ -21,9 +21,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
-	cp -r dream_jax benchmarks build/typed && cp -r launch configs build/typed/dream_jax
+	cp -r dream_jax benchmarks examples build/typed && cp -r launch configs build/typed/dream_jax
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache dream_jax benchmarks
+		--cache-dir ../../.mypy_cache dream_jax benchmarks examples
 
 bench: .venv/torch
 	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make bench DATA=folder))

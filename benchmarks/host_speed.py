@@ -76,6 +76,16 @@ def second_launch(data: Path) -> dict[str, float]:
     return {"first_step_begins": begins, "first_step_ends": ends}
 
 
+def batch_milliseconds(data: Path) -> dict[str, float]:
+    """One host's time to build 256 rows of 512 tokens and hand them to its device."""
+    config = dream_jax.load_config("ftlmpp", {"train.rows": 256})
+    engine = helpers.make_engine(config)
+    examples = engine.learner.encode(dream_jax.load_questions(data, "train"))
+    plans = examples.plan(256, 512, np.random.default_rng(0))
+    full = [plan for plan in plans if len(plan.rows) == 256] * 3
+    return spread([1e3 * _seconds(functools.partial(engine.batch, examples, p)) for p in full])
+
+
 class Growth:
     """Holds an input of some multiple of DREAM's size, to be measured in a process of its own."""
 

@@ -73,8 +73,9 @@ class Peer:
             "vocab_size": len(values["tokens"]),
             "use_cache": False,
         }
-        dropouts = ("embd_pdrop", "attn_pdrop", "resid_pdrop", "summary_first_dropout")
-        settings |= dict.fromkeys(dropouts, ours.dropout) | {"num_labels": 1}
+        dropouts = ("embd_pdrop", "resid_pdrop", "summary_first_dropout")
+        settings |= dict.fromkeys(dropouts, ours.dropout)
+        settings |= {"attn_pdrop": ours.attention_rate, "num_labels": 1}
         config = transformers.AutoConfig.for_model(**settings, attn_implementation="sdpa")
         if arch.learned_positions:
             model = transformers.GPT2DoubleHeadsModel(config)

@@ -35,7 +35,10 @@ def measure(part: str, data: Path, rounds: int, batches: int) -> dict[str, Any]:
     if part == "harness":
         return harness.measure(data, rounds)
     if part == "launch":
-        return {"second_launch_seconds": host_speed.second_launch(data)}
+        return {
+            "second_launch_seconds": host_speed.second_launch(data),
+            "host_milliseconds_for_256_rows": host_speed.batch_milliseconds(data),
+        }
     return {"growth": host_speed.growth(data)}
 
 

@@ -11,13 +11,26 @@ from dream_jax.version import VERSION as __version__
 
 _HOMES = {
     "Config": "config",
-    "Plugin": "plugins",
     "UserError": "errors",
     "evaluate": "workflows.score",
     "load": "systems",
     "load_config": "config",
     "load_questions": "data.sources",
     "train": "workflows.train",
+    # What a plug-in is made of.
+    "Answer": "data.types",
+    "Classical": "systems",
+    "Family": "decoder.families",
+    "Learner": "nn.learner",
+    "LossTerm": "decoder.losses",
+    "Neural": "nn.learner",
+    "Outputs": "decoder.losses",
+    "Plugin": "plugins",
+    "Prompt": "decoder.prompts",
+    "Question": "data.types",
+    "TokenField": "decoder.fields",
+    "Turn": "data.types",
+    "WordExamples": "readers.examples",
 }
 __all__ = [*_HOMES, "__version__"]
 

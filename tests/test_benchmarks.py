@@ -46,13 +46,14 @@ def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
     assert peer.tokens == peer.sequences(0)[0].dialogue_size + len(rests) * max(rests)
 
 
-def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size():
+def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path):
     from benchmarks import gpu
 
-    results = gpu.run(tiny=True, rows=[2], peak_tflops=1)
-    assert results["passed"], results["gradient_errors"]
-    assert results["gradient_errors"]["bfloat16_xla_vs_float32"] > 0
-    found = results["2 rows"]
+    results = dict(gpu.measure("sample", tmp_path, ["checks", "gpu", "peer"], tiny=True))
+    assert results["checks"]["passed"], results["checks"]
+    assert results["checks"]["gradient_errors"]["ftlmpp"]["bfloat16 xla"] > 1e-4
+    assert len(results["gpu"]["losses"]) == 2 and 0.5 < results["gpu"]["fill"] <= 1
+    found = results["peer"]
     assert found["gain_from_packing"] > 2
     assert found["train_vs_torch"] == pytest.approx(
         found["gain_from_packing"] * found["gain_from_step"]

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -44,6 +44,14 @@ class WordExamples:
         self._most_options = max(map(len, self._options))
         longest = max(map(len, itertools.chain(self._questions, *self._options)))
         self._width = -(-longest // 8) * 8
+
+    @staticmethod
+    def words(questions: Sequence[Question]) -> list[str]:
+        """Padding, the unknown word, and then these questions' words, the commonest first."""
+        dialogues = dict.fromkeys(question.dialogue for question in questions)
+        counts = Counter(w for d in dialogues for each in passage_sentences(d) for w in each)
+        counts.update(w for q in questions for text in (q.text, *q.options) for w in tokens(text))
+        return [PADDING, UNKNOWN, *(word for word, _ in counts.most_common())]
 
     def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
         """Rows double in length. A batch of those past `length` has fewer of them."""

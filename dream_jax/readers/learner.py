@@ -1,7 +1,6 @@
 """A reader as the training loop sees it."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from dream_jax.knowledge import vectors
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Learner
 from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
-from dream_jax.readers.examples import PADDING, UNKNOWN, WordExamples, passage_sentences, tokens
+from dream_jax.readers.examples import WordExamples
 from dream_jax.readers.models import MODELS, AttentiveReader, Batch, CoMatching
 
 _SIZE_WITHOUT_VECTORS = 100
@@ -34,11 +33,7 @@ class ReaderLearner(Learner):
     @classmethod
     def new(cls, config: Config, questions: Sequence[Question]) -> "ReaderLearner":
         """The vocabulary is the training words, and then the other words that have a vector."""
-        dialogues = dict.fromkeys(question.dialogue for question in questions)
-        counts = Counter(w for d in dialogues for each in passage_sentences(d) for w in each)
-        counts.update(w for q in questions for text in (q.text, *q.options) for w in tokens(text))
-        words = [PADDING, UNKNOWN, *(word for word, _ in counts.most_common())]
-        limit = 2 + config.reader.max_words
+        words, limit = WordExamples.words(questions), 2 + config.reader.max_words
         if not config.knowledge.vectors:
             return cls(config, words[:limit], _SIZE_WITHOUT_VECTORS, {})
         resource = vectors.load(config.knowledge.vectors)

@@ -63,6 +63,9 @@ def test_a_checkpoint_from_eight_devices_opens_on_one_from_a_moved_folder(tmp_pa
     overrides = {"mesh.fsdp": 4, "mesh.tensor": 2, "train.max_steps": 2}
     helpers.command(*TRAIN, *helpers.as_flags(overrides), "--workdir=run", devices=8, cwd=tmp_path)
     [(_, expected)] = helpers.logged(tmp_path / "run", "dev_accuracy")
+    # Where there are devices to share it, no one of them gets a whole copy.
+    worker = helpers.start(tmp_path / "run", module="tests.scoring_worker", devices=8)
+    assert helpers.finish(worker).split()[-2:] == ["8", str(expected)]
     moved = shutil.move(tmp_path / "run/checkpoints/2", tmp_path / "elsewhere")
     shutil.rmtree(tmp_path / "run")
     assert dream_jax.evaluate(dream_jax.load(moved), "sample").metrics["accuracy"] == expected
