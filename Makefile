@@ -25,7 +25,7 @@ lint: .venv/dev
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache dream_jax benchmarks examples
 
-bench: .venv/torch
+bench: .venv/harness
 	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make bench DATA=folder))
 	$(BIN)/python -m benchmarks.speed --data="$(DATA)" --output="$(OUT)" $(if $(PARTS),--parts=$(PARTS))
 
@@ -52,6 +52,10 @@ requirements:
 
 .venv/torch: .venv/installed
 	$(BIN)/pip install --quiet -c requirements.txt torch==2.13.0 transformers==5.27.1 peft==0.22.0
+	touch $@
+
+.venv/harness: .venv/torch
+	$(BIN)/pip install --quiet -c requirements.txt lm_eval==0.4.13 torch==2.13.0 transformers==5.27.1
 	touch $@
 
 # JAX starts libtpu wherever it can import it, so libtpu gets an environment of its own.

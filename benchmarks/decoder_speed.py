@@ -83,6 +83,7 @@ def compare(
         closing(Isolated("benchmarks.ours:Ours", config, questions)) as ours,
         closing(Isolated("benchmarks.peer:Peer", config, questions)) as peer,
     ):
+        peer("tokenise", work.questions([plan for each in training + scoring for plan in each]))
         warm = {
             "ours": ours("warm_up", [plan for each in training + scoring for plan in each]),
             "torch": peer("warm_up", work.questions(training[0]), compile_peer),

@@ -185,6 +185,11 @@ class Peer:
                 loss = loss + self.config.model.lm_weight * means.sum() / scores.shape[1]
         (loss / per_update).backward()
 
+    def tokenise(self, questions: Sequence[int]) -> None:
+        """Ahead of the timing, as on our side."""
+        for question in questions:
+            self.sequences(question)
+
     def warm_up(self, questions: Sequence[int], try_compiling: bool) -> dict[str, Any]:
         """Compiles each block and the loss, and keeps that if a pass is then faster."""
         some = max(self._passes(questions, self._lengths), key=len)

@@ -44,6 +44,7 @@ class Progress:
         if self._running is None:
             return
         (step, metrics), self._running = self._running, None
+        jax.block_until_ready(metrics)  # Raises a failed step's error, where a copy might abort.
         values = {name: np.asarray(x).item() for name, x in jax.device_get(metrics).items()}
         if not all(map(math.isfinite, values.values())):
             raise DivergedError(
