@@ -1,6 +1,7 @@
 """Writes a Hugging Face model folder, which may take the place of one that we wrote before."""
 
 import contextlib
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -60,10 +61,13 @@ def _earlier_files(folder: epath.Path) -> list[epath.Path]:
 
 
 def write_tensors(path: epath.Path, tensors: dict[str, np.ndarray]) -> None:
+    path.touch()
+    mode = os.stat(path).st_mode  # safetensors would let only the owner read it.
     try:
         save_file(tensors, path, metadata={"format": "pt"})
     except SafetensorError as error:  # It reports a full disk as an error of its own.
         raise OSError(str(error)) from error
+    os.chmod(path, mode)
 
 
 def write_shards(folder: epath.Path, tensors: Iterable[tuple[str, np.ndarray]], limit: int) -> None:

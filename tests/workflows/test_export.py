@@ -34,6 +34,7 @@ def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
     saved = helpers.saved_arrays(checkpoint.path)
     assert np.array_equal(whole["transformer.wte.weight"], saved["params/tokens"])
     assert len(saved["params/tokens"]) == json.loads(first["config.json"])["vocab_size"] == 1027
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
     (tmp_path / "README.md").write_text("Mine.")
     (tmp_path / ".dream_jax-unfinished-killed").mkdir()
