@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from dream_jax.config import Config
 from dream_jax.console import warn
@@ -102,7 +102,7 @@ def _for_prompt(backbone: Backbone, config: Config) -> Backbone:
     return dataclasses.replace(backbone, chat=chat, shots=drawn_shots(config, backbone.shots))
 
 
-def _tokenizer(model: hub.ModelFiles, rows: int, words: str) -> Tokenizer:
+def _tokenizer(model: hub.ModelFiles, rows: int) -> Tokenizer:
     tokenizer = model.tokenizer()
     if max(tokenizer.get_vocab().values()) >= rows:
         # Gemma 3's text models have no row for their tokenizer's image token. No text gives it.
@@ -111,8 +111,6 @@ def _tokenizer(model: hub.ModelFiles, rows: int, words: str) -> Tokenizer:
         tokenizer = Tokenizer.from_str(json.dumps(spec | {"added_tokens": kept}))
         if max([*tokenizer.get_vocab().values(), *tokenizer.encode("").ids]) >= rows:
             raise UserError(f"{model.name}: the tokenizer has more tokens than the model has rows.")
-    if words:
-        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(words), "removed", invert=True)
     return tokenizer
 
 
@@ -129,8 +127,8 @@ def load_backbone(config: Config) -> Backbone:
     model = hub.find_model(name, settings.revision, weights=False)
     shape = model.config()
     arch = _architecture(shape, model.name, config)
-    words = (FAMILIES | config.added("families"))[shape["model_type"]].words
-    tokenizer = _tokenizer(model, arch.vocabulary, words)
+    tokenizer = _tokenizer(model, arch.vocabulary)
+    (FAMILIES | config.added("families"))[shape["model_type"]].mend_tokenizer(tokenizer)
     backbone = _for_prompt(Backbone(model.name, model.revision, shape, arch, tokenizer), config)
     pinned = settings.lora_rank or settings.frozen_layers
     if not settings.pretrained or not (pinned or arch.tied):

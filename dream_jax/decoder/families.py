@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
+
 from dream_jax.decoder.architecture import (
     Architecture,
     Reach,
@@ -22,7 +24,7 @@ class Family(NamedTuple):
     traits: Callable[[Json], Json]  # From config.json to the fields of `Architecture`.
     names: TensorNames
     defaults: Json  # What transformers gives the keys that config.json leaves out.
-    words: str = ""  # A regular expression that replaces the tokenizer's own split into words.
+    mend_tokenizer: Callable[[Tokenizer], None] = lambda tokenizer: None  # Changes it in place.
 
 
 def read_architecture(config: Json, name: str, families: Mapping[str, Family]) -> Architecture:
@@ -159,12 +161,21 @@ def _llama_names(**norms: str) -> TensorNames:
     return TensorNames("model.", tables, "norm", "layers", block, transposed=True)
 
 
-# OpenAI GPT was pretrained on spaCy's words: "do n't", "she 's", "7:30", "p.m.". The tokenizer
-# on the hub splits at every punctuation mark instead, and so never produces those tokens.
-_GPT1_WORD = (
-    r"\d+(?:[:.,]\d+)+|\b[ap]\.m\.|\b(?:mrs|mr|ms|dr)\.|o'clock"
-    r"|\w+(?=n't\b)|n't\b|'(?:s|m|re|ll|ve|d)\b|\w+|\.{3}|-+|\S"
-)
+def _as_gpt1_was_pretrained(tokenizer: Tokenizer) -> None:
+    """On plain quotes and dashes, and on spaCy's words: "do n't", "she 's", "7:30", "p.m.".
+
+    The tokenizer on the hub splits at every punctuation mark, and so never gives those tokens.
+    """
+    plain = {"[\u2018\u2019\u00b4]": "'", "[\u201c\u201d]": '"', "[\u2013-\u2015]": "-", "…": "..."}
+    steps = [normalizers.Replace(Regex(old), new) for old, new in plain.items()]
+    tokenizer.normalizer = normalizers.Sequence([*steps, *filter(None, [tokenizer.normalizer])])
+    word = Regex(
+        r"\d+(?:[:.,]\d+)+|\b[ap]\.m\.|\b(?:mrs|mr|ms|dr)\.|o'clock"
+        r"|\w+(?=n't\b)|n't\b|'(?:s|m|re|ll|ve|d)\b|\w+|\.{3}|-+|\S"
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
+
+
 LLAMA_NAMES = _llama_names(input="attention", post_attention="mlp")
 
 # The defaults read best as dense keywords.
@@ -192,7 +203,7 @@ FAMILIES = {
         lambda config: gpt2_traits(config) | {"norm_placement": "after_sum"},
         _gpt_names("tokens_embed", "positions_embed"),
         _GPT | dict(vocab_size=40478, n_positions=512),
-        _GPT1_WORD,
+        _as_gpt1_was_pretrained,
     ),
     "llama": Family(llama_traits, LLAMA_NAMES, _LLAMA),
     "mistral": Family(

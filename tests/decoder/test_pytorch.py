@@ -229,7 +229,10 @@ def test_a_key_that_is_left_out_takes_transformers_value(family):
 
 def test_openai_gpt_reads_the_words_that_it_was_pretrained_on(tmp_path):
     random_model("openai-gpt", tmp_path)
-    splitter = new_learner(zero_shot_config(tmp_path)).backbone.tokenizer.pre_tokenizer
+    tokenizer = new_learner(zero_shot_config(tmp_path)).backbone.tokenizer
+    typed, plain = "\u201cdon\u2019t\u201d \u2014 no\u2026", '"don\'t" - no...'
+    assert tokenizer.encode(typed).ids == tokenizer.encode(plain).ids
+    splitter = tokenizer.pre_tokenizer
     pieces = [word for word, _ in splitter.pre_tokenize_str("mr. li can't, he's at 7:30 p.m....")]
     assert pieces == ["mr.", "li", "ca", "n't", ",", "he", "'s", "at", "7:30", "p.m.", "..."]
 
