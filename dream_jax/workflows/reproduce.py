@@ -29,7 +29,7 @@ class Result:
     @property
     def ranked(self) -> dict[int, Predictions]:
         """The seeds that did not diverge, with the best on dev first."""
-        scored = [pair for pair in enumerate(self.dev) if isinstance(pair[1], Predictions)]
+        scored = [(n, each) for n, each in enumerate(self.dev) if isinstance(each, Predictions)]
         return dict(sorted(scored, key=lambda pair: -pair[1].metrics["accuracy"]))
 
     def best(self, count: int) -> list[Trial]:

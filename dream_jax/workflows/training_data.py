@@ -102,7 +102,7 @@ def _load(name: str, weight: Fraction | None) -> _Set:
 
 def _held_out(sets: list[_Set], must_read: bool) -> dict[Dialogue, tuple[str, str]]:
     """The dialogues of every dev and test split, each with its set and split."""
-    found = {}
+    found: dict[Dialogue, tuple[str, str]] = {}
     for each in sets:
         found |= {question.dialogue: (each.name, "dev") for question in each.dev}
         try:

@@ -62,8 +62,8 @@ class Worker:
         return _divide(trials, self._saved_outcome, self._train_and_score)
 
     def test(self, trials: Sequence[Trial]) -> list[Predictions]:
-        saved, work = (functools.partial(each, split="test") for each in (self._saved, self._score))
-        return _divide(trials, saved, work)
+        saved = functools.partial(self._saved, split="test")
+        return _divide(trials, saved, functools.partial(self._score, split="test"))
 
     def _train_and_score(self, trial: Trial) -> Predictions | Diverged:
         config, run = trial
