@@ -44,7 +44,8 @@ function mark({ system }) {
   return node;
 }
 
-const label = (system) => element("span", "name", mark(system), system.name);
+// A long name breaks before an "=" rather than inside the number after it.
+const label = (system) => element("span", "name", mark(system), system.name.split(/(?==)/).flatMap((part) => [part, element("wbr")]));
 
 // A row is a list of cells, and a cell is a <td> or what goes in one.
 function table(header, rows, className = "") {
