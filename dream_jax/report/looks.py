@@ -64,7 +64,8 @@ class Look:
     def plot(self, axes: Axes, x: Any, y: Any, **style: Any) -> None:
         # The page finds a system's lines by this id, to fade those that are not highlighted.
         gid = f"system-{self.number}-{axes.figure.axes.index(axes)}-{len(axes.lines)}"
-        axes.plot(x, y, **{"color": self.colour, "marker": self.marker, "gid": gid} | style)
+        style = {"color": self.colour, "marker": self.marker, "gid": gid} | style
+        axes.plot(x, y, **style)
 
 
 def assign(names: Sequence[str]) -> dict[str, Look]:
