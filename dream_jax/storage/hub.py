@@ -54,7 +54,8 @@ class ModelFiles:
     def tensors(self) -> Iterator[tuple[str, np.ndarray]]:
         for path in self.weight_files():
             try:
-                with safe_open(path, framework="numpy") as file:
+                # Mapped into memory instead, the whole file would stay resident.
+                with safe_open(path, framework="numpy", backend="pread") as file:
                     for name in file.keys():  # noqa: SIM118  It is no dict.
                         yield name, file.get_tensor(name)
             except SafetensorError as error:
@@ -126,7 +127,7 @@ def _shard_names(index: epath.Path) -> list[str]:
 
 
 def _copy_from_bucket(name: str, patterns: list[str]) -> epath.Path:
-    """safetensors maps its file into memory, which takes a local one."""
+    """safetensors reads only a local file."""
     source = files.as_path(name)
     folder = files.cache_folder("models") / name.replace("://", "/")
     for path in (path for pattern in patterns for path in source.glob(pattern)):
