@@ -22,6 +22,7 @@ def start_jax(config: Config | None = None) -> None:
     if config.train.deterministic if config else key in FLAGS and FLAGS[key].value:
         runtime.make_deterministic()
     runtime.keep_cpu_backend()
+    runtime.hide_abandoned_transfers()
     if not runtime.has_accelerator_plugin():
         runtime.keep_freed_memory()
     if "cluster" in FLAGS:

@@ -5,8 +5,10 @@ import importlib.util
 import mmap
 import os
 import platform
+import sys
 import threading
 import time
+from typing import Any
 
 import jax
 
@@ -16,6 +18,7 @@ from dream_jax.storage import files
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 _HEARTBEAT_SECONDS = 30  # How long the others outlive a dead process.
 _TRIM_SECONDS = 3
+_OF_ABANDONED_TRANSFERS = ("Event loop is closed", "Encountered error while reading array")
 _DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
 
 
@@ -48,6 +51,17 @@ def use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def hide_abandoned_transfers() -> None:
+    """Once one array fails to be written or read, each other one would print a traceback."""
+    show = sys.unraisablehook
+
+    def show_others(event: Any) -> None:
+        if not str(event.exc_value).startswith(_OF_ABANDONED_TRANSFERS):
+            show(event)
+
+    sys.unraisablehook = show_others
 
 
 def has_accelerator_plugin() -> bool:

@@ -43,7 +43,8 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_good_step(tiny_run, tmp_pa
     process = helpers.start(*TRAIN, *flags, env=no_caching)
     # A limit on file sizes fails the large writes, as a full disk would.
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (30_000, 30_000))
-    assert "Could not write a checkpoint" in helpers.finish(process, succeeds=False)
+    output = helpers.finish(process, succeeds=False)
+    assert "Could not write a checkpoint" in output and "Traceback" not in output
     helpers.assert_identical(run / "checkpoints/20", tiny_run / "checkpoints/20")
     assert dream_jax.train(helpers.tiny({"train.max_steps": 40}), "sample", run)
 
