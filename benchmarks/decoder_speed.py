@@ -1,7 +1,7 @@
 """Fine-tuning and evaluation against PyTorch: each side in turn, on the same questions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -68,7 +68,7 @@ class Workload:
         return [[self.plans[n] for n in each] for each in draws[cost.argmin()]]
 
     def useful_flop(self, plans: Sequence[BatchPlan]) -> float:
-        batches = (self.examples.arrays(plan.rows, plan.length) for plan in plans)
+        batches: Iterator[Any] = (self.examples.arrays(plan.rows, plan.length) for plan in plans)
         return sum(float(self.learner.work(batch)["flop"]) for batch in batches)
 
 

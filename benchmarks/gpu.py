@@ -36,7 +36,7 @@ def write_backbone(folder: Path, shape: dict[str, Any], questions: Sequence[Ques
     texts = {str(turn) for question in questions for turn in question.dialogue.turns}
     texts |= {" ".join([question.text, *question.options]) for question in questions}
     tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(sorted(texts), shape["vocab_size"], show_progress=False)
+    tokenizer.train_from_iterator(iter(sorted(texts)), shape["vocab_size"], show_progress=False)
     folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "config.json").write_text(json.dumps(shape))

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import dream_jax
-from dream_jax.config import config_names, flatten, unflatten
+from dream_jax.config import Is, config_names, flatten, tagged, unflatten
 from dream_jax.evaluation.predictions import Predictions
 from tests import helpers
 
@@ -75,7 +75,26 @@ def test_importing_the_library_starts_no_device_and_the_documented_lines_run(tin
 
 def test_every_config_key_is_documented():
     page = (helpers.ROOT / "docs/configs.md").read_text()
-    assert [key for key in flatten(dream_jax.Config()) if f"`{key}`" not in page] == []
+    names, keys = (
+        dict(re.findall(r"`([\w.]+)` ?([*†]*)", " ".join(re.findall(r"(?m)^\|[^|]*", part))))
+        for part in page.split("## Keys")
+    )
+    assert sorted(names) == config_names()
+    free, scoring = tagged(Is.FREE), tagged(Is.READING | Is.HARDWARE)
+    assert keys == {
+        key: "*" * (key in free) + "†" * (key in scoring) for key in flatten(dream_jax.Config())
+    }
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [*helpers.ROOT.glob("*.md"), *helpers.ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                slugs = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in slugs, (page.name, file, anchor)
 
 
 @pytest.mark.parametrize("archive", sorted(RELEASED.glob("*.tar.gz")), ids=lambda path: path.name)

@@ -61,19 +61,19 @@ def _splash(
 
     block = next(size for size in (512, 256, 128) if q.shape[1] % size == 0)
     blocks = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
-    sizes = splash.BlockSizes(**{f"block_{name}": block for name in blocks})
+    sizes: dict[str, Any] = {f"block_{name}": block for name in blocks}
 
     def one_row(q_HTK: jax.Array, k_GSK: jax.Array, v_GSK: jax.Array, mask_TS: jax.Array) -> Any:
         kernel = splash.make_splash_mha_single_device(
-            mask_TS[None], block_sizes=sizes, interpret=placement.on_cpu()
+            mask_TS[None], block_sizes=splash.BlockSizes(**sizes), interpret=placement.on_cpu()
         )
         # The kernel branches on this flag, which its constructor has turned into a traced array.
         for name in ("fwd_mask_info", "dq_mask_info", "dkv_mask_info"):
             setattr(kernel, name, getattr(kernel, name)._replace(is_dynamic_mask=None))
         return kernel(q_HTK, k_GSK, v_GSK)
 
-    heads_first = (x.swapaxes(1, 2) for x in (q * scale, k, v))
-    return jax.vmap(one_row)(*heads_first, mask_BTS).swapaxes(1, 2)
+    q, k, v = (x.swapaxes(1, 2) for x in (q * scale, k, v))
+    return jax.vmap(one_row)(q, k, v, mask_BTS).swapaxes(1, 2)
 
 
 @jax.named_scope("attention")
