@@ -15,6 +15,7 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.process import BaseProcess
@@ -22,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from tqdm import tqdm
 
 from dream_jax.launch.main import main as dream_jax_command
 from dream_jax.storage.runs import Run
@@ -46,6 +48,7 @@ def _train(flags: Sequence[str], log: Path) -> None:
     with log.open("a") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which each kill would leak.
     sys.argv = ["dream-jax", "train", "--config=tiny", "--data=sample", *flags]
     dream_jax_command()
     jax.distributed.shutdown()  # A forked process skips the exit handler that would do this.
