@@ -90,7 +90,7 @@ def write_shards(folder: epath.Path, tensors: Iterable[tuple[str, np.ndarray]], 
     if len(shards) == 1:
         (folder / "0").replace(folder / "model.safetensors")
         return
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for n, names in enumerate(shards):
         file = f"model-{n + 1:05}-of-{len(shards):05}.safetensors"
         (folder / str(n)).replace(folder / file)
