@@ -78,7 +78,7 @@ def _is_saving(run: Path) -> bool:
 
 
 def _logged_step(run: Path) -> int:
-    return Run(run).metrics()[-1]["step"]
+    return max((record["step"] for record in Run(run).metrics()), default=0)
 
 
 def _wait_for_moment(kill: int, run: Path, trainers: list[BaseProcess]) -> None:

@@ -18,10 +18,10 @@ def claim(path: files.PathLike, opening: str) -> epath.Path:
     `opening` is a regular expression that finds our mark near the start of such a file, as every
     release has written it.
     """
-    path = files.as_path(path)
-    check_ours(path, opening)
-    claim_folder(path.parent)
-    return path
+    claimed = files.as_path(path)
+    check_ours(claimed, opening)
+    claim_folder(claimed.parent)
+    return claimed
 
 
 def claim_folder(path: files.PathLike) -> epath.Path:
