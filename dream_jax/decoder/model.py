@@ -23,6 +23,12 @@ def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> jax.
     return nnx.merge(graph, state)(*inputs)
 
 
+def _look_up(table_VD: jax.Array, id_BT: jax.Array) -> jax.Array:
+    """Tables are divided by width and batches by row. XLA has to be shown the way between them."""
+    found_BTD = pin(table_VD[id_BT], "data", None, ("fsdp", "tensor"))
+    return pin(pin(found_BTD, "data", None, "fsdp"), ROW_AXES)
+
+
 class Decoder(nnx.Module):
     def __init__(
         self,
@@ -62,9 +68,9 @@ class Decoder(nnx.Module):
         The head's input skips the final norm's gains. GPT-2's make a few features vary a hundred
         times more than the rest, and a head that reads those learns nothing else.
         """
-        x_BTD = self.tokens[...][batch["token"]] * self.embedding_scale
+        x_BTD = _look_up(self.tokens[...], batch["token"]) * self.embedding_scale
         if self.positions is not None:
-            x_BTD += self.positions[...][batch["position"]]
+            x_BTD += _look_up(self.positions[...], batch["position"])
         marks_BTD = sum(
             jnp.pad(getattr(self, name)[...], ((1, 0), (0, 0)))[batch[name]] for name in self.fields
         )
