@@ -8,10 +8,15 @@ KILLS ?= 20
 
 quickstart: .venv/installed
 	$(BIN)/dream-jax train --config=quickstart --data=sample --workdir="$(RUN)"
+	$(BIN)/dream-jax evaluate --config=dsw --data=sample --output="$(RUN)-baseline" >/dev/null
 	$(BIN)/dream-jax evaluate --checkpoint="$(RUN)" --data=sample --output="$(RUN)/dev"
+	@cat examples/question.json
+	$(BIN)/dream-jax predict --checkpoint="$(RUN)" --data=examples/question.json
+	$(BIN)/dream-jax report --predictions="$(RUN)/dev,$(RUN)-baseline" --data=sample \
+		--output="$(RUN)/report.html"
 	@echo
-	@echo "To fine-tune on real DREAM:"
-	@echo "  $(BIN)/dream-jax train --config=ftlmpp --data=dream --workdir=runs/ftlmpp"
+	@echo "Open $(RUN)/report.html in a browser. To fine-tune on real DREAM, in about an hour:"
+	@echo "  $(BIN)/dream-jax train --config=cpu --data=dream --workdir=runs/cpu"
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist worksteal

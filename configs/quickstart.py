@@ -1,4 +1,4 @@
-"""The `cpu` recipe on the base SmolLM2-135M, cut to a few minutes on the built-in sample."""
+"""The `cpu` recipe, cut to about a minute of training on the built-in sample."""
 
 from dream_jax.config import Config
 from dream_jax.configs import cpu
@@ -6,9 +6,13 @@ from dream_jax.configs import cpu
 
 def get_config() -> Config:
     config = cpu.get_config()
-    config.model.backbone = "HuggingFaceTB/SmolLM2-135M"
-    config.model.frozen_layers = 18
-    config.train.max_steps = 10
+    # A sum of log-probabilities favours short options, and a few steps cannot learn that away.
+    config.model.length_normalisation = "characters"
+    config.model.likelihood_init = 3
+    config.model.frozen_layers = 16
+    config.model.scan_layers = True
+    config.train.max_steps = 0
+    config.train.epochs = 2
+    config.train.learning_rate = 1e-3
     config.train.row_length = 256
-    config.train.eval_every = 10
     return config

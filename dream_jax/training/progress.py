@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from dream_jax import plugins
 from dream_jax.errors import DivergedError
-from dream_jax.training.distributed import is_leader
+from dream_jax.training.distributed import is_leader, say
 from dream_jax.training.engine import Engine
 from dream_jax.training.metrics import MetricsLog
 from dream_jax.training.speed import Speedometer
@@ -69,4 +69,6 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
+        if rates := [r["tokens_per_second"] for r in self.log.records if "tokens_per_second" in r]:
+            say(f"The median step trained on {np.median(rates):,.0f} tokens a second.")
         self.log.close()
