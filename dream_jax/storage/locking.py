@@ -52,7 +52,8 @@ def _file_lock(folder: epath.Path) -> contextlib.AbstractContextManager | None:
 def check_held(folder: epath.Path) -> None:
     """Call before a write. A holder that was cut off for long may have been replaced."""
     if held := _LEASES.get(folder):
-        held.check()
+        with files.writing(f"in {folder}"):
+            held.check()
 
 
 class _Lease:

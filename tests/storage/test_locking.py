@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from dream_jax.errors import UserError
 from dream_jax.storage import files, locking
 from tests import helpers
 
@@ -63,3 +64,13 @@ def test_a_disk_with_no_flock_gets_a_lease_that_no_crash_leaves_stale(folder, mo
     (folder / ".lock").write_text("123\nanother-host\n")
     with locking.exclusive(folder):
         assert is_refused(folder)
+
+
+def test_a_holder_that_cannot_tell_whether_it_still_holds_names_the_folder(folder, monkeypatch):
+    monkeypatch.setattr(locking._Lease, "beat_until", lambda *_: None)
+    with locking.lease(folder, 0.01):
+        (folder / ".lease").unlink()
+        (folder / ".lease").mkdir()  # So that reading it fails.
+        threading.Event().wait(0.03)
+        with pytest.raises(UserError, match=f"Cannot write in {folder}"):
+            locking.check_held(folder)
