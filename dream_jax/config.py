@@ -21,6 +21,7 @@ class Is(enum.Flag):
     READING = enum.auto()  # May change when a checkpoint is scored: it leaves the weights alone.
     HARDWARE = enum.auto()  # A checkpoint opens without it, on whatever devices are at hand.
     TRAINING = enum.auto()  # Sets how weights start or learn, and not what given weights compute.
+    WORDING = enum.auto()  # Sets the text that the model reads, and not what it does with it.
     SOURCE = enum.auto()  # Says where pretrained weights lie, and they may move.
     LATER = enum.auto()  # Some released runs lack it, so its default must keep their behaviour.
 
@@ -37,8 +38,8 @@ class ModelConfig:
     revision: str = _key("", tags=Is.SOURCE)
     pretrained: bool = True
     speaker_embedding: bool = True
-    prompt: str = "tokens"
-    list_options: bool = False
+    prompt: str = _key("tokens", tags=Is.WORDING)
+    list_options: bool = _key(False, tags=Is.WORDING)
     score: Literal["head", "likelihood"] = "head"
     length_normalisation: Literal["none", "tokens", "characters"] = "none"
     likelihood_init: float = _key(0.4, 1e-9, tags=Is.TRAINING | Is.LATER)
@@ -57,10 +58,10 @@ class ModelConfig:
     scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
     attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING | Is.LATER)
     speaker_method: Literal["target", "roles", "trees_only"] = _key("target", tags=Is.LATER)
-    spell_speakers: bool = _key(False, tags=Is.LATER)
-    answer_with: Literal["text", "letter"] = _key("text", tags=Is.LATER)
-    shots: int = _key(0, 0, 1000, tags=Is.LATER)
-    shots_from: str = _key("", tags=Is.LATER)
+    spell_speakers: bool = _key(False, tags=Is.WORDING | Is.LATER)
+    answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING | Is.LATER)
+    shots: int = _key(0, 0, 1000, tags=Is.WORDING | Is.LATER)
+    shots_from: str = _key("", tags=Is.WORDING | Is.LATER)
 
     @property
     def attention_rate(self) -> float:

@@ -77,16 +77,17 @@ def _same_function(kind: Neural, config: Config, source: runs.Checkpoint) -> Lea
             "settings that it was trained with, or its weights would give other scores."
         )
 
-    theirs, harmless = source.config, tagged(~Is.LATER)
+    theirs, allowed = source.config, tagged(~Is.LATER)
     before, now = flatten(theirs), flatten(config)
     changes = {
         key: f"config.{key} was {before[key]!r} and is now {now[key]!r}"
         for key in before
-        if before[key] != now.get(key, before[key]) and key not in harmless
+        if before[key] != now.get(key, before[key])
     }
-    if fixed := [x for key, x in changes.items() if key.startswith(_OF_THE_MODEL)]:
+    if fixed := [x for k, x in changes.items() if k.startswith(_OF_THE_MODEL) and k not in allowed]:
         raise refusal("; ".join(fixed))
-    for key in changes.keys() & config.plugin_keys.keys():  # Only the plug-in knows what it does.
+    # Other wording is other input to the same function. Only a plug-in knows what its keys do.
+    for key in changes.keys() & {*tagged(Is.WORDING), *config.plugin_keys}:
         warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
 
     record = kind.moved(config, source.model())
