@@ -95,3 +95,9 @@ def test_frozen_weights_that_the_seed_draws_need_the_same_seed(tmp_path):
     dream_jax.train(helpers.tiny(helpers.LLAMA_LORA | STANDING_STILL), "sample", tmp_path / "a")
     with pytest.raises(UserError, match=r"come from the seed, and config\.train\.seed was 0"):
         start_from(tmp_path / "a", helpers.LLAMA_LORA | {"train.seed": 1}, tmp_path / "b")
+
+
+def test_other_wording_is_allowed_and_announced(lora_run, tmp_path, capsys):
+    source, settings = lora_run
+    start_from(source, settings | {"model.list_options": True}, tmp_path)
+    assert "list_options was False and is now True, which may change" in capsys.readouterr().err
