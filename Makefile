@@ -10,8 +10,8 @@ quickstart: .venv/installed
 	$(BIN)/dream-jax train --config=quickstart --data=sample --workdir="$(RUN)"
 	$(BIN)/dream-jax evaluate --config=dsw --data=sample --output="$(RUN)-baseline" >/dev/null
 	$(BIN)/dream-jax evaluate --checkpoint="$(RUN)" --data=sample --output="$(RUN)/dev"
-	@cat examples/question.json
-	$(BIN)/dream-jax predict --checkpoint="$(RUN)" --data=examples/question.json
+	@cat examples/questions.json
+	$(BIN)/dream-jax predict --checkpoint="$(RUN)" --data=examples/questions.json
 	$(BIN)/dream-jax report --predictions="$(RUN)/dev,$(RUN)-baseline" --data=sample \
 		--output="$(RUN)/report.html"
 	@echo

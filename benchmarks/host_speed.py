@@ -68,7 +68,7 @@ def second_launch(data: Path) -> dict[str, float]:
                 # JAX logs this once it has the program, even from its cache, and then runs it.
                 next(line for line in trainer.stdout if "compilation of jit(_train_step)" in line)
                 begins = time.perf_counter() - start
-                helpers.wait_for(Path(folder, "metrics.jsonl").exists, trainer)
+                helpers.wait_for(functools.partial(helpers.logged, folder, "loss"), trainer)
                 ends = time.perf_counter() - start
             finally:
                 trainer.kill()
