@@ -58,7 +58,7 @@ def train(config: Config, data: str, workdir: Path) -> dict[str, Any]:
 
 
 def measure(
-    data: str, folder: Path, parts: Sequence[str], tiny: bool
+    data: str, folder: Path, parts: Sequence[str], tiny: bool, rows: int = 32
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     questions = dream_jax.load_questions(data, "train")
 
@@ -70,7 +70,7 @@ def measure(
         settings["model.backbone"] = write_backbone(folder / shape, sizes, questions)
         return dream_jax.load_config(name, settings | {"model.pretrained": False})
 
-    ftlmpp = recipe("ftlmpp", "gpt2", "tiny-gpt2", {"train.rows": 32})
+    ftlmpp = recipe("ftlmpp", "gpt2", "tiny-gpt2", {"train.rows": rows})
     lora = recipe("gpu", "qwen3-1.7b", "tiny-llama", {})
     fused = dream_jax.load_config("ftlmpp", flatten(ftlmpp) | {"model.attention_dropout": 0})
     for part in parts:
@@ -89,16 +89,21 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help="A folder with DREAM's three JSON files.")
+    parser.add_argument("--data", default="sample", help="A folder with DREAM's three JSON files.")
     parser.add_argument("--output", type=Path, required=True, help="Written after each part.")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:4])
+    parser.add_argument("--rows", type=int, nargs="+", default=[32], help="The largest is used.")
+    parser.add_argument("--peak_tflops", type=float, default=989, help="An H100's, in bfloat16.")
     parser.add_argument("--tiny", action="store_true", help="A toy size, to try this on a CPU.")
     arguments, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the card.
         # So that the peer's part finds the steps that `train` has compiled.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{folder}/compiled")
-        for part, found in measure(arguments.data, Path(folder), arguments.parts, arguments.tiny):
+        sizes = arguments.tiny, max(arguments.rows)
+        for part, found in measure(arguments.data, Path(folder), arguments.parts, *sizes):
+            if part == "peer":
+                found["share_of_peak"] = found["useful_gflops"] / arguments.peak_tflops / 1e3
             results[part] = found
             arguments.output.write_text(json.dumps(results, indent=2) + "\n")
     print(json.dumps(results, indent=2))
