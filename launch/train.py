@@ -35,7 +35,8 @@ def main() -> None:
 
     if not train(config, FLAGS.data, FLAGS.workdir):
         sys.exit(FLAGS.stopped_status)
-    flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}"])
+    plugins = [f"--plugin={file}" for file in FLAGS.plugin]
+    flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}", *plugins])
     say(f"Finished. To score the best step: dream-jax evaluate {flag_list}")
 
 
