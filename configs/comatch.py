@@ -1,21 +1,13 @@
-"""Co-Matching (Wang et al. 2018)."""
+"""Co-Matching (Wang et al. 2018), at a third of its published width."""
 
-from dream_jax.config import Config, ReaderConfig, TrainConfig
+from dream_jax.config import Config, ReaderConfig
+from dream_jax.configs import sar
 
 
 def get_config() -> Config:
-    return Config(
-        system="comatch",
-        reader=ReaderConfig(hidden=150, dropout=0.2),
-        train=TrainConfig(
-            epochs=3,
-            rows=10,
-            row_length=384,
-            optimizer="adamax",
-            learning_rate=2e-3,
-            warmup=0,
-            weight_decay=0,
-            clip_norm=0,
-            patience=2,
-        ),
-    )
+    config = sar.get_config()
+    config.system = "comatch"
+    config.reader = ReaderConfig(hidden=48, dropout=0.05, start="matching", vector_scale=0.7)
+    config.train.rows = 16
+    config.train.learning_rate = 2e-3
+    return config

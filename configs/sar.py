@@ -1,13 +1,14 @@
 """The Stanford Attentive Reader of Lai et al. (2017), with Adam so that a few epochs suffice."""
 
-from dream_jax.config import Config, TrainConfig
+from dream_jax.config import Config, ReaderConfig, TrainConfig
 
 
 def get_config() -> Config:
     return Config(
         system="sar",
+        reader=ReaderConfig(dropout=0.2, start="matching", freeze_vectors=True),
         train=TrainConfig(
-            epochs=4,
+            epochs=3,
             rows=32,
             row_length=192,
             learning_rate=1e-3,

@@ -74,6 +74,9 @@ class ReaderConfig:
     hops: int = _key(1, 1)
     dropout: float = _key(0.5, 0, 0.99, tags=Is.TRAINING)
     max_words: int = _key(200_000, 1, tags=Is.TRAINING)
+    start: Literal["random", "matching"] = _key("random", tags=Is.TRAINING | Is.LATER)
+    vector_scale: float = _key(0.4, 1e-9, tags=Is.TRAINING | Is.LATER)
+    freeze_vectors: bool = _key(False, tags=Is.TRAINING | Is.LATER)
 
 
 @dataclass(slots=True)

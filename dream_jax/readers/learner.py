@@ -15,11 +15,11 @@ from dream_jax.knowledge import vectors
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Learner
 from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
+from dream_jax.readers import start
 from dream_jax.readers.examples import WordExamples
 from dream_jax.readers.models import MODELS, AttentiveReader, Batch, CoMatching
 
 _SIZE_WITHOUT_VECTORS = 100
-_DEVIATION = 0.4  # About GloVe's, which the published recipes were tuned on.
 
 
 class ReaderLearner(Learner):
@@ -63,7 +63,12 @@ class ReaderLearner(Learner):
             table[known] = self.pretrained[known] / self.pretrained[known].std()
         table[:2] = 0
         values = jax.device_get(flat_parameters(self._build()))
-        yield from (values | {"embedding": _DEVIATION * table}).items()
+        reader, system = self.config.reader, self.config.system
+        if reader.start == "matching" and system == "comatch":
+            values = start.co_matching(values)
+        elif reader.start == "matching":
+            values = start.attentive(values, gated=system == "gar")
+        yield from (values | {"embedding": reader.vector_scale * table}).items()
 
     def encode(self, questions: Sequence[Question]) -> WordExamples:
         return WordExamples(questions, self.vocabulary)
@@ -72,6 +77,8 @@ class ReaderLearner(Learner):
         return self.blueprint.bind(params)(batch, Dropout())
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
+        if self.config.reader.freeze_vectors:
+            params = params | {"embedding": jax.lax.stop_gradient(params["embedding"])}
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
         wins_BC = scores_BC.argmax(-1, keepdims=True) == jnp.arange(scores_BC.shape[1])
