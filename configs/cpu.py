@@ -8,6 +8,7 @@ def get_config() -> Config:
         model=ModelConfig(
             backbone="HuggingFaceTB/SmolLM2-360M",
             speaker_embedding=False,
+            spell_speakers=True,
             prompt="text",
             score="likelihood",
             likelihood_init=0.15,
@@ -19,7 +20,7 @@ def get_config() -> Config:
             truncation="relevant",
         ),
         train=TrainConfig(
-            max_steps=200,
+            max_steps=300,
             learning_rate=7e-4,
             schedule="cosine",
             warmup=0.05,

@@ -1,4 +1,4 @@
-"""The `cpu` recipe for a processor with bfloat16 instructions, which fit more steps in the hour."""
+"""The `cpu` recipe for a processor with bfloat16 instructions, with speakers' labels unspelled."""
 
 from dream_jax.config import Config
 from dream_jax.configs import cpu
@@ -7,5 +7,5 @@ from dream_jax.configs import cpu
 def get_config() -> Config:
     config = cpu.get_config()
     config.model.dtype = "bfloat16"
-    config.train.max_steps = 300
+    config.model.spell_speakers = False
     return config

@@ -7,7 +7,6 @@ from dream_jax.configs import cpu
 def get_config() -> Config:
     config = cpu.get_config()
     config.model.backbone = "HuggingFaceTB/SmolLM2-1.7B"
-    config.train.max_steps = 300
     config.train.accumulation = 2
     config.train.learning_rate = 4e-4
     return config

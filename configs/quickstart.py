@@ -9,6 +9,7 @@ def get_config() -> Config:
     # A sum of log-probabilities favours short options, and a few steps cannot learn that away.
     config.model.length_normalisation = "characters"
     config.model.likelihood_init = 3
+    config.model.spell_speakers = False
     config.model.frozen_layers = 16
     config.model.scan_layers = True
     config.train.max_steps = 0
