@@ -8,7 +8,7 @@ from flax import nnx
 
 from dream_jax.decoder.architecture import Architecture
 from dream_jax.decoder.products import product
-from dream_jax.nn.placement import ROW_AXES, pin
+from dream_jax.nn.placement import ROW_AXES, on_cpu, pin
 
 
 def parameter(*shape: int) -> nnx.Param:
@@ -45,7 +45,9 @@ class Linear(nnx.Module):
             low = times(flat, self.lora_a, of_in, None) * self.lora_scale
             y += times(low, self.lora_b, None, of_out)
         if self.bias is not None:
-            y += self.bias[...].astype(x.dtype)
+            # A CPU would sum a bfloat16 gradient one rounded addition at a time.
+            wide = jnp.float32 if on_cpu() else x.dtype
+            y = (y.astype(wide) + self.bias[...].astype(wide)).astype(x.dtype)
         return y.reshape(*x.shape[:-1], -1)
 
 

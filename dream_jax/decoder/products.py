@@ -1,7 +1,8 @@
 """Matrix products that use a CPU's bfloat16 instructions, where it has them.
 
-XLA picks those only for two bfloat16 operands and a float32 result. JAX's own gradient of such a
-product has a float32 operand, and so would run at half the speed.
+XLA picks those only for two bfloat16 operands and a float32 result, summed along the first one's
+last axis. JAX's own gradients have a float32 operand, and a weight's is summed along the first
+axis. Either would halve the speed.
 """
 
 import functools
@@ -12,12 +13,23 @@ from jax.typing import DTypeLike
 
 from dream_jax.nn.placement import on_cpu
 
+_STRIP = 32  # Rows that are transposed together, and so fill a cache line.
+
 
 def product(axes: str, a: jax.Array, b: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
     """`jnp.einsum` of two operands of one type. `dtype` is the result's, and by default theirs."""
-    if a.dtype == jnp.bfloat16 and on_cpu():
-        return _widening_product(axes, a, b).astype(dtype or a.dtype)
-    return jnp.einsum(axes, a, b, preferred_element_type=dtype)
+    if a.dtype != jnp.bfloat16 or not on_cpu():
+        return jnp.einsum(axes, a, b, preferred_element_type=dtype)
+    of_a, rest = axes.split(",")
+    if a.ndim == 2 and of_a[0] == rest[0] and len(a) % _STRIP == 0:
+        axes, a = f"{of_a[::-1]},{rest}", _transposed(a)
+    return _widening_product(axes, a, b).astype(dtype or a.dtype)
+
+
+def _transposed(a: jax.Array) -> jax.Array:
+    """XLA would fold `a.T` back into the product. The negations keep it from merging the moves."""
+    strips = -a.reshape(-1, _STRIP, a.shape[1]).mT
+    return -strips.swapaxes(0, 1).reshape(a.shape[::-1])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
