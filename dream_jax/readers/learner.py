@@ -77,7 +77,7 @@ class ReaderLearner(Learner):
         return self.blueprint.bind(params)(batch, Dropout())
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
-        if self.config.reader.freeze_vectors:
+        if self.config.reader.freeze_vectors or self.config.system == "comatch":
             params = params | {"embedding": jax.lax.stop_gradient(params["embedding"])}
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)

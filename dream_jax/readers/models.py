@@ -85,7 +85,7 @@ class CoMatching(nnx.Module):
 
     def __call__(self, batch: Batch, dropout: Dropout) -> jax.Array:
         def encode(ids: jax.Array, segment: jax.Array, site: int) -> jax.Array:
-            vectors = jax.lax.stop_gradient(self.embedding[...])[ids]
+            vectors = self.embedding[...][ids]
             # The released code drops out twice in a row.
             return self.encoder(dropout.at(site)(vectors, 1 - (1 - self.rate) ** 2), segment)
 

@@ -41,11 +41,14 @@ def test_only_the_matching_start_singles_out_the_option_that_the_dialogue_holds(
     assert share > 0.9 if start == "matching" else share < 0.6
 
 
-@pytest.mark.parametrize("frozen", [True, False])
-def test_frozen_vectors_get_no_gradient(frozen, asked):
-    learner, params, batch = started("sar", asked, {"reader.freeze_vectors": frozen})
+@pytest.mark.parametrize(
+    ("name", "key", "frozen"),
+    [("sar", True, True), ("sar", False, False), ("comatch", False, True)],
+)
+def test_frozen_vectors_get_no_gradient(name, key, frozen, asked):
+    learner, params, batch = started(name, asked, {"reader.freeze_vectors": key})
     grads = jax.jit(jax.grad(lambda p: learner.losses(p, batch, Dropout())["loss"]))(params)
-    assert grads["option.input"].any()
+    assert grads["option.input" if name == "sar" else "encoder.input"].any()
     assert grads["embedding"].any() != frozen
 
 
