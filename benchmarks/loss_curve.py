@@ -1,13 +1,14 @@
 """Trains `ftlmpp_gpt1` here and in PyTorch on the same batches, and compares each step's loss.
 
-Dropout is off, since the two would draw different masks. A batch is one short row.
+Both compute in float32. Dropout is off, since the two would draw different masks. A batch is one
+short row.
 
 Example:
   python -m benchmarks.loss_curve --data=dream
 """
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 import transformers
 
 import dream_jax
+from benchmarks.peer import adamw
 from dream_jax.data.types import Question
 from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.training.engine import Engine
@@ -22,6 +24,11 @@ from dream_jax.training.optimizer import learning_rate
 from tests.plain_decoder import sequences
 
 Update = tuple[list[Question], float]  # Its questions and its learning rate.
+
+
+def recipe(overrides: Mapping[str, object]) -> dream_jax.Config:
+    comparable = {"model.dropout": 0, "model.dtype": "float32", "model.dialogue_tokens": 0}
+    return dream_jax.load_config("ftlmpp_gpt1", {**comparable, **overrides})
 
 
 def their_losses(learner: DecoderLearner, updates: Sequence[Update]) -> Iterator[float]:
@@ -33,11 +40,7 @@ def their_losses(learner: DecoderLearner, updates: Sequence[Update]) -> Iterator
     table.data[words:] = torch.tensor(start["tokens"][words:])
     head, speakers = (torch.tensor(start[k], requires_grad=True) for k in ("head", "speakers"))
     trained = [*body.parameters(), head, speakers]
-    groups = [
-        {"params": [p for p in trained if (p.ndim > 1) == decays], "weight_decay": rate}
-        for decays, rate in ((True, config.train.weight_decay), (False, 0))
-    ]
-    optimizer = torch.optim.AdamW(groups, fused=True)
+    optimizer = adamw(trained, config.train)
 
     def loss_of(question: Question) -> torch.Tensor:
         options = sequences(learner, question)
@@ -90,8 +93,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--row_length", type=int, default=80)
     arguments = parser.parse_args()
-    overrides = {"model.dropout": 0, "train.row_length": arguments.row_length}
-    config = dream_jax.load_config("ftlmpp_gpt1", overrides)
+    config = recipe({"train.row_length": arguments.row_length})
     curves = both_curves(config, dream_jax.load_questions(arguments.data, "train"), arguments.steps)
     for step, (ours, theirs) in enumerate(curves.T, start=1):
         print(f"Step {step}: ours {ours:.5f}, PyTorch's {theirs:.5f}")

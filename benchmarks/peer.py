@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from dream_jax.config import Config
+from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
 from dream_jax.decoder.backbone import load_backbone
 from dream_jax.decoder.learner import DecoderLearner
@@ -34,6 +34,15 @@ def _lm_losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(
         targets
     )
+
+
+def adamw(trained: Sequence[torch.Tensor], config: TrainConfig) -> torch.optim.AdamW:
+    """Like ours, it decays only matrices."""
+    groups = [
+        {"params": [p for p in trained if (p.ndim > 1) == decays], "weight_decay": rate}
+        for decays, rate in ((True, config.weight_decay), (False, 0))
+    ]
+    return torch.optim.AdamW(groups, config.learning_rate, fused=True)
 
 
 class Peer:
@@ -59,11 +68,7 @@ class Peer:
         ).to(self.device)
         everything = [*self.model.parameters(), *self.extra.parameters()]
         self.trained = [each for each in everything if each.requires_grad]
-        groups = [
-            {"params": [p for p in self.trained if (p.ndim > 1) == decays], "weight_decay": rate}
-            for decays, rate in ((True, config.train.weight_decay), (False, 0))
-        ]
-        self.optimizer = torch.optim.AdamW(groups, config.train.learning_rate, fused=True)
+        self.optimizer = adamw(self.trained, config.train)
         self.lm_losses: Callable = _lm_losses
         self.tokens = 0  # That have passed through the model, padding included.
 

@@ -1,10 +1,17 @@
-"""FTLM++ on the paper's own backbone, OpenAI GPT."""
+"""FTLM++ on the paper's own backbone, OpenAI GPT, with dialogues cut as its authors cut them."""
 
 from dream_jax.config import Config, ModelConfig, TrainConfig
 
 
 def get_config() -> Config:
     return Config(
-        model=ModelConfig(backbone="openai-community/openai-gpt", head_scale=1, head_init=0.02),
+        model=ModelConfig(
+            backbone="openai-community/openai-gpt",
+            head_scale=1,
+            head_init=0.02,
+            dialogue_tokens=254,
+            truncation="start",
+            dtype="bfloat16",
+        ),
         train=TrainConfig(epochs=3),
     )

@@ -62,6 +62,7 @@ class ModelConfig:
     answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING | Is.LATER)
     shots: int = _key(0, 0, 1000, tags=Is.WORDING | Is.LATER)
     shots_from: str = _key("", tags=Is.WORDING | Is.LATER)
+    dialogue_tokens: int = _key(0, tags=Is.READING | Is.LATER)
 
     @property
     def attention_rate(self) -> float:

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import dream_jax
 from tests import helpers
 
 pytest.importorskip("torch", reason="install the torch extra")
@@ -62,12 +61,11 @@ def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path):
 
 
 def test_the_papers_recipe_follows_pytorchs_loss_for_a_hundred_steps(tmp_path, sample):
-    from benchmarks.loss_curve import both_curves
+    from benchmarks.loss_curve import both_curves, recipe
     from tests.decoder.random_models import random_model
 
     random_model("openai-gpt", tmp_path)
-    overrides = {"model.backbone": tmp_path, "model.dropout": 0, "train.learning_rate": 1e-3}
-    config = dream_jax.load_config("ftlmpp_gpt1", overrides | {"train.row_length": 512})
+    config = recipe({"model.backbone": tmp_path, "train.learning_rate": 1e-3})
     ours, theirs = both_curves(config, sample[:6], steps=100)
     assert ours[-1] < ours[0] - 1
     np.testing.assert_allclose(ours, theirs, atol=1e-3, rtol=0)

@@ -118,7 +118,7 @@ class Prompter:
                 f"{'Lower config.model.shots' if shots else 'Shorten them'}, or raise "
                 "config.model.max_tokens if the backbone's context allows."
             )
-        return self.budget - needed
+        return min(self.budget - needed, self.config.dialogue_tokens or self.budget)
 
     def _option_weight(self, text: str, ids: Ids) -> float:
         lengths = {"none": 1, "tokens": len(ids), "characters": len(text)}

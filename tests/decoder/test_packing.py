@@ -53,6 +53,20 @@ def test_a_dialogue_is_cut_only_for_a_question_that_does_not_fit():
         new_learner(helpers.tiny({"model.max_tokens": 5}), ()).encode(asked)
 
 
+@pytest.mark.parametrize("how", ["start", "end"])
+def test_a_limit_on_the_dialogue_cuts_it_alike_for_all_its_questions(how):
+    def trees(**keys):
+        overrides = {f"model.{key}": value for key, value in keys.items()}
+        return new_learner(helpers.tiny(overrides), ()).encode(long_dialogue()).trees
+
+    (whole,), (cut,) = trees(), trees(dialogue_tokens=40, truncation=how)
+    start, *words = whole.trunk.tokens
+    assert cut.trunk.tokens == (start, *(words[:40] if how == "start" else words[-40:]))
+    assert [branch.truncated for branch in cut.branches] == [True, True]
+    assert trees(dialogue_tokens=len(words)) == [whole]
+    assert trees(dialogue_tokens=len(words), max_tokens=80) == trees(max_tokens=80)
+
+
 @pytest.mark.parametrize(
     ("how", "kept"), [("start", "day 2."), ("end", "day 29."), ("relevant", "is purple.")]
 )
