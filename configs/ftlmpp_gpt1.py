@@ -12,5 +12,5 @@ def get_config() -> Config:
             dialogue_tokens=254,
             truncation="start",
         ),
-        train=TrainConfig(epochs=3),
+        train=TrainConfig(epochs=2),
     )
