@@ -11,6 +11,7 @@ def get_config() -> Config:
             head_init=0.02,
             dialogue_tokens=254,
             truncation="start",
+            dtype="bfloat16",
         ),
         train=TrainConfig(epochs=2),
     )
