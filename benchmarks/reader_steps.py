@@ -14,8 +14,7 @@ import jax
 import numpy as np
 
 import dream_jax
-from dream_jax.systems import new_learner
-from dream_jax.training.engine import Engine
+from benchmarks.ours import Ours
 
 
 def main() -> None:
@@ -24,12 +23,10 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     arguments = parser.parse_args()
     config = dream_jax.load_config(arguments.config)
-    questions = dream_jax.load_questions(arguments.data, "train")
-    engine = Engine(new_learner(config, questions))
-    examples = engine.learner.encode(questions)
+    ours = Ours(config, dream_jax.load_questions(arguments.data, "train"))
+    engine, examples = ours.engine, ours.examples
     plans = examples.plan(config.train.rows, config.train.row_length, np.random.default_rng(0))
-    params, frozen = engine.initial_parameters()
-    state, gradients, zero = engine.new_state(params), jax.jit(engine.gradients), np.uint32(0)
+    gradients, zero = jax.jit(engine.gradients), np.uint32(0)
     seconds: dict[str, list[float]] = defaultdict(list)
 
     def timed(part: str, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -42,11 +39,9 @@ def main() -> None:
         seconds.clear()
         for plan in plans[:20]:
             batch = timed("building the batch", engine.batch, examples, plan)
-            timed("scores", engine.score_step, state.params | frozen, batch)
-            timed("gradients", gradients, state.params, frozen, batch, zero, zero)
-            state, _ = timed(
-                "whole step", engine.train_step, state, frozen, batch, zero, zero, np.float32(0)
-            )
+            timed("scores", engine.score_step, ours.state.params | ours.frozen, batch)
+            timed("gradients", gradients, ours.state.params, ours.frozen, batch, zero, zero)
+            timed("whole step", ours.train, [plan])
     for part, values in seconds.items():
         print(f"{part}: {1000 * np.mean(values):.0f} ms")
     print(f"An epoch has {len(plans)} steps, in {len({(p.size, p.length) for p in plans})} shapes.")
