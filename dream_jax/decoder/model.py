@@ -15,6 +15,7 @@ from dream_jax.errors import UserError
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch
 from dream_jax.nn.placement import ROW_AXES, pin
+from dream_jax.nn.remat import recomputed
 
 
 # Jitted, so that JAX traces and differentiates one block and not every one.
@@ -103,7 +104,7 @@ class Decoder(nnx.Module):
             return pin(_apply_block(graph, layer[0], x_BTD, batch, layer[1]), ROW_AXES)
 
         if x_BTD.shape[1] > self.remat_past:
-            apply = jax.checkpoint(apply, prevent_cse=not self.scan)
+            apply = jax.checkpoint(apply, prevent_cse=False) if self.scan else recomputed(apply)
         if not self.scan:
             return functools.reduce(apply, inputs, x_BTD)
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs)

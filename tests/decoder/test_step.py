@@ -1,6 +1,7 @@
 """The packed step against one plain sequence for each option."""
 
 import dataclasses
+import json
 
 import jax
 import numpy as np
@@ -8,8 +9,12 @@ import pytest
 
 from dream_jax.data.types import without_dialogues
 from dream_jax.decoder import vocabulary
+from dream_jax.decoder.backbone import BUILT_IN, load_shape
+from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
+from dream_jax.training.engine import Engine
+from dream_jax.workflows.compile import step_arguments
 from tests import helpers, plain_decoder
 
 UNEVEN = helpers.questions(
@@ -86,7 +91,8 @@ def test_every_question_is_scored_once_at_any_batch_size(exact, sample):
     assert together[-1].scores == pytest.approx(alone.scores, abs=1e-4)
 
 
-def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, monkeypatch):
+@pytest.mark.parametrize("scan", [False, True])
+def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, monkeypatch, scan):
     engine = helpers.make_engine(helpers.tiny())  # With dropout on.
     params, frozen = helpers.perturbed(engine)
     examples = engine.learner.encode(sample)
@@ -95,9 +101,23 @@ def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, m
     expected, expected_metrics = helpers.gradients(engine, params, frozen, examples, plan)
 
     monkeypatch.setattr(vocabulary, "MAX_LOGIT_BYTES", 400_000)
-    engine = helpers.make_engine(helpers.tiny({"model.remat": True, "model.scan_layers": True}))
+    engine = helpers.make_engine(helpers.tiny({"model.remat": True, "model.scan_layers": scan}))
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
     helpers.assert_trees_close(grads | metrics, expected | expected_metrics)
+
+
+def test_remat_frees_the_activations_of_unrolled_layers(tmp_path):
+    shape = BUILT_IN["tiny-llama"] | {"num_hidden_layers": 6}
+    (tmp_path / "config.json").write_text(json.dumps(shape))
+
+    def scratch_bytes(remat):
+        settings = {"model.backbone": str(tmp_path), "model.remat": remat, "model.lm_weight": 0}
+        config, device = helpers.tiny(settings), jax.devices()[0]
+        engine = Engine(DecoderLearner(config, load_shape(config), device), [device])
+        step = engine.train_step.lower(*step_arguments(engine)).compile()
+        return step.memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(remat=True) < scratch_bytes(remat=False) / 2
 
 
 def test_dropout_drops_at_its_rate_and_independently():

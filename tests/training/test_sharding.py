@@ -37,6 +37,7 @@ def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
         {"mesh.fsdp": 8},
         {"mesh.tensor": 4},
         mix,
+        mix | {"model.remat": True},
         mix | helpers.LLAMA_LORA | {"model.scan_layers": True},
     ]
     worker = helpers.start(tmp_path, json.dumps(cases), module="tests.gradient_worker", devices=8)
