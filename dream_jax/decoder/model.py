@@ -100,7 +100,7 @@ class Decoder(nnx.Module):
     def _repeat(
         self, graph: nnx.GraphDef, inputs: list, x_BTD: jax.Array, batch: Batch
     ) -> jax.Array:
-        def apply(x_BTD: jax.Array, layer: tuple[nnx.State, Dropout]) -> jax.Array:
+        def apply(x_BTD: jax.Array, layer: tuple[nnx.State, Dropout], /) -> jax.Array:
             return pin(_apply_block(graph, layer[0], x_BTD, batch, layer[1]), ROW_AXES)
 
         if x_BTD.shape[1] > self.remat_past:
