@@ -21,14 +21,10 @@ quickstart: .venv/installed
 test: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-# mypy cannot follow pyproject.toml's package mapping, so it reads a copy laid out as installed.
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed
-	cp -r dream_jax benchmarks examples build/typed && cp -r launch configs build/typed/dream_jax
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache dream_jax benchmarks examples
+	$(BIN)/mypy dream_jax benchmarks examples
 
 bench: .venv/harness
 	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make bench DATA=folder))
@@ -48,7 +44,7 @@ requirements:
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.txt -e .
-	-@$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib dream_jax launch configs
+	-@$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib dream_jax
 	touch $@
 
 .venv/dev: .venv/installed requirements-dev.txt

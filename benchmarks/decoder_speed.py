@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import Isolated, spread
+from dream_jax.choice.backbone import load_backbone
+from dream_jax.choice.choice_learner import DecoderLearner
 from dream_jax.config import Config
 from dream_jax.data.types import Question
-from dream_jax.decoder.backbone import load_backbone
-from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.nn.batches import BatchPlan
 
 FLOP_FORMULA = (

@@ -24,9 +24,9 @@ from tokenizers.implementations import ByteLevelBPETokenizer
 import dream_jax
 from benchmarks import decoder_speed
 from benchmarks.measuring import Isolated
+from dream_jax.choice.backbone import BUILT_IN
 from dream_jax.config import Config, flatten
 from dream_jax.data.types import Question
-from dream_jax.decoder.backbone import BUILT_IN
 
 PARTS = ("checks", "ftlmpp", "peer", "gpu", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"

@@ -17,7 +17,7 @@ from benchmarks.measuring import Isolated, spread
 from dream_jax.data.sources import SPLITS
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.lexical import kernel, scorer
-from dream_jax.lexical.systems import rule_answers
+from dream_jax.lexical.rules import rule_answers
 from dream_jax.lexical.views import views
 from dream_jax.training import runtime
 from tests import helpers, plain_scorer
@@ -125,8 +125,8 @@ class Growth:
 
     def pack(self) -> int:
         """The decoder's work on the host. Each batch then costs the device the same."""
-        from dream_jax.decoder.backbone import load_backbone
-        from dream_jax.decoder.prompter import Prompter
+        from dream_jax.choice.backbone import load_backbone
+        from dream_jax.prompting.prompter import Prompter
 
         model = dream_jax.Config()
         examples = Prompter(load_backbone(model), model).examples(self.questions)

@@ -17,8 +17,8 @@ import transformers
 
 import dream_jax
 from benchmarks.peer import adamw
+from dream_jax.choice.choice_learner import DecoderLearner
 from dream_jax.data.types import Question
-from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.training.engine import Engine
 from dream_jax.training.optimizer import learning_rate
 from tests.plain_decoder import sequences

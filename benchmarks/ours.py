@@ -11,14 +11,14 @@ from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.systems import new_learner
-from dream_jax.training import runtime
+from dream_jax.training import allocator
 from dream_jax.training.engine import Engine
 
 
 class Ours:
     def __init__(self, config: Config, questions: Sequence[Question]):
-        if not runtime.has_accelerator_plugin():
-            runtime.keep_freed_memory()
+        if not allocator.has_accelerator_plugin():
+            allocator.keep_freed_memory()
         self.engine = Engine(new_learner(config, questions), jax.local_devices()[:1])
         self.examples = self.engine.learner.encode(questions)
         params, self.frozen = self.engine.initial_parameters()

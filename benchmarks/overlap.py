@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.measuring import Isolated
 from dream_jax.data import sources
 from dream_jax.storage import files
-from dream_jax.workflows.overlap import overlap
+from dream_jax.workflows.overlap_report import overlap
 
 WORDS = 250
 

@@ -16,12 +16,12 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from dream_jax.choice.backbone import load_backbone
+from dream_jax.choice.choice_learner import DecoderLearner
 from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
-from dream_jax.decoder.backbone import load_backbone
-from dream_jax.decoder.learner import DecoderLearner
-from dream_jax.decoder.weights import hugging_face_tensors
-from dream_jax.training import runtime
+from dream_jax.training import allocator
+from dream_jax.transformer.weights import hugging_face_tensors
 from tests.plain_decoder import sequences
 
 # A whole epoch, sorted, has almost no padding. A sample would have far more, so it is split into
@@ -47,7 +47,7 @@ def adamw(trained: Sequence[torch.Tensor], config: TrainConfig) -> torch.optim.A
 
 class Peer:
     def __init__(self, config: Config, questions: Sequence[Question]):
-        runtime.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+        allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         if config.model.frozen_layers and (
             config.model.speaker_embedding or not config.model.lora_rank

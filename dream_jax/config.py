@@ -63,6 +63,7 @@ class ModelConfig:
     shots: int = _key(0, 0, 1000, tags=Is.WORDING | Is.LATER)
     shots_from: str = _key("", tags=Is.WORDING | Is.LATER)
     dialogue_tokens: int = _key(0, tags=Is.READING | Is.LATER)
+    frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING | Is.LATER)
 
     @property
     def attention_rate(self) -> float:

@@ -25,9 +25,9 @@ class Plugin:
     """What a file sets as `PLUGIN`. Each table joins the package's own table of that kind."""
 
     keys: Mapping[str, Any] = field(default_factory=dict)  # New config keys, or others' values.
-    losses: Mapping[str, Any] = field(default_factory=dict)  # decoder/losses.py
-    prompts: Mapping[str, Any] = field(default_factory=dict)  # decoder/prompts.py
-    fields: Mapping[str, Any] = field(default_factory=dict)  # decoder/fields.py
+    losses: Mapping[str, Any] = field(default_factory=dict)  # choice/losses.py
+    prompts: Mapping[str, Any] = field(default_factory=dict)  # prompting/prompts.py
+    fields: Mapping[str, Any] = field(default_factory=dict)  # prompting/marks.py
     families: Mapping[str, Any] = field(default_factory=dict)  # decoder/families.py
     systems: Mapping[str, Any] = field(default_factory=dict)  # systems.py
     callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # Given each logged record.

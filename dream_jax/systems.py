@@ -28,7 +28,7 @@ from dream_jax.errors import UserError, unknown_name
 from dream_jax.evaluation import calibration
 from dream_jax.knowledge import resources
 from dream_jax.knowledge.resources import Knowledge
-from dream_jax.lexical.systems import dswpp_answers, random_answers, rule_answers
+from dream_jax.lexical.rules import dswpp_answers, random_answers, rule_answers
 from dream_jax.nn.learner import Learner, Neural
 from dream_jax.storage import files, runs
 
@@ -68,13 +68,15 @@ SYSTEMS: dict[str, Classical | Neural] = {
     "dsw": _rules("dsw"),
     "dswpp": Classical(_dswpp, knowledge=["vectors"]),
     "gbdtpp": Classical(
-        _late("boosting.model:Boosted"),
-        _late("boosting.model:fit"),
+        _late("boosting.boosted_trees:Boosted"),
+        _late("boosting.boosted_trees:fit"),
         ["vectors", "relations", "pmi"],
     ),
-    **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.learner:ReaderLearner")),
+    **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.reader_learner:ReaderLearner")),
     "decoder": _neural(
-        "decoder.learner:DecoderLearner", needs_training=False, moved=_late("decoder.moving:moved")
+        "choice.choice_learner:DecoderLearner",
+        needs_training=False,
+        moved=_late("choice.moving:moved"),
     ),
 }
 

@@ -25,7 +25,9 @@ LAYERS = [
     "evaluation nn",
     "training lexical",
     "knowledge",
-    "boosting decoder readers",
+    "boosting readers transformer prompting",
+    "decoder",
+    "choice",
     "systems",
     "workflows",
     "report",
@@ -44,15 +46,10 @@ def imports(path):
 
 def test_imports_point_one_way():
     rank = {name: n for n, layer in enumerate(LAYERS) for name in layer.split()}
-    paths = [
-        path
-        for top in ("dream_jax", "launch", "configs")
-        for path in (helpers.ROOT / top).rglob("*.py")
-    ]
+    paths = list((helpers.ROOT / "dream_jax").rglob("*.py"))
     assert len(paths) > 50
     for path in paths:
-        parts = path.relative_to(helpers.ROOT).with_suffix("").parts
-        own = parts[parts[0] == "dream_jax"]
+        own = path.relative_to(helpers.ROOT).with_suffix("").parts[1]
         for top, *rest in (name.split(".") for name in imports(path)):
             assert top not in ("torch", "transformers", "tensorflow", "pickle"), path
             assert top != "absl" or own == "launch", path

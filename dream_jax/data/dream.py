@@ -10,10 +10,10 @@ from etils import epath
 
 from dream_jax.console import warn
 from dream_jax.data.annotations import ANNOTATED_SPLITS, Annotations, file_names, read_annotations
-from dream_jax.data.json_files import read_json
+from dream_jax.data.formats.json_files import read_json
+from dream_jax.data.formats.rows import Record, Rows
 from dream_jax.data.reading import FIELDS, Reading
 from dream_jax.data.records import to_questions
-from dream_jax.data.rows import Record, Rows
 from dream_jax.storage import files
 from dream_jax.storage.downloads import download
 

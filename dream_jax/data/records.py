@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from dream_jax.data import answers
-from dream_jax.data.cells import clean, is_blank, text_of
+from dream_jax.data.formats import answers
+from dream_jax.data.formats.cells import clean, is_blank, text_of
+from dream_jax.data.formats.rows import NO_DIALOGUE, Record
+from dream_jax.data.formats.turns import dialogue_lines
 from dream_jax.data.reading import tell
-from dream_jax.data.rows import NO_DIALOGUE, Record
 from dream_jax.data.speakers import parse_turns, target_speaker
-from dream_jax.data.turns import dialogue_lines
 from dream_jax.data.types import Dialogue, Question
 from dream_jax.errors import UserError
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from etils import epath
 
-from dream_jax.data import annotations, json_files, splits, tables
-from dream_jax.data.cells import MAX_FILE_BYTES
+from dream_jax.data import annotations, splits
+from dream_jax.data.formats import json_files, tables
+from dream_jax.data.formats.cells import MAX_FILE_BYTES
+from dream_jax.data.formats.rows import Record, Rows
 from dream_jax.data.reading import Reading, split_options, tell
 from dream_jax.data.records import to_questions
-from dream_jax.data.rows import Record, Rows
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.storage import files
@@ -95,7 +96,7 @@ def _read_file(path: epath.Path, reading: Reading, has_others: bool) -> Iterator
     if not size and has_others:
         tell(f"{path} is empty. If its copy or download failed, the split is not whole.", True)
     if suffix == ".parquet":
-        from dream_jax.data.parquet import read_parquet  # Arrow is slow to import.
+        from dream_jax.data.formats.parquet import read_parquet  # Arrow is slow to import.
 
         return read_parquet(path.read_bytes(), rows)
     read = tables.read_csv if suffix in (".csv", ".tsv") else json_files.read_json

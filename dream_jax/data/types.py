@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,8 @@ class Question:
     options: tuple[str, ...]
     label: int | None
     target: str | None  # The one speaker whom the question is about; None is everyone.
+    # The file's other columns, for plug-ins to read.
+    extra: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return f"dialogue {self.dialogue.id}, question {self.index + 1}"

@@ -1,9 +1,1 @@
-"""The fine-tuned decoder: model, tree packing, losses and Hugging Face weights.
-
-An array's name ends in its shape, one letter per axis:
-
-    B  rows in a batch        D  model width         H  query heads
-    T  tokens in a row        F  MLP width           G  key-value heads
-    S  tokens attended to     V  vocabulary          K  size of a head
-    N  any flat list          R  query heads for each key-value head
-"""
+"""The decoder families, and the vocabulary's log-probabilities."""

@@ -1,61 +1,13 @@
-"""A decoder's traits, which are all that the model knows of its family."""
+"""Reads how far each layer of a decoder reaches from config.json: its rotation and its window."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dream_jax.errors import UserError
-
-
-class Reach(NamedTuple):
-    """How one layer's attention sees positions."""
-
-    rope_frequencies: tuple[float, ...] = ()  # Empty is no rotation.
-    window: int = 0  # A token sees this many of its path's last tokens, with itself. 0 is all.
-
-
-class TensorNames(NamedTuple):
-    """Hugging Face's names for a family's modules, each with ours."""
-
-    prefix: str  # Of all but lm_head. A file may leave it out.
-    tables: Mapping[str, str]
-    final_norm: str
-    blocks: str
-    block: Mapping[str, str]  # Several of ours, with spaces between, lie side by side in one.
-    transposed: bool  # Matrices are stored as (out, in). Flax's are (in, out).
-
-
-@dataclass(frozen=True)
-class Architecture:
-    names: TensorNames = field(compare=False, repr=False)
-    layers: int
-    width: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    mlp_width: int
-    vocabulary: int
-    context: int
-    norm_epsilon: float
-    tied: bool
-    qkv_bias: bool
-    output_bias: bool
-    mlp_bias: bool
-    reaches: tuple[Reach, ...]  # One for each layer.
-    learned_positions: bool = False
-    norm: Literal["layer", "rms"] = "rms"
-    norm_offset: float = 0.0  # Added to each norm's stored gain.
-    # Around attention and the MLP, f: x + f(norm(x)), x + norm(f(x)), x + norm(f(norm(x))), or
-    # norm(x + f(x)), which alone has no final norm.
-    norm_placement: Literal["before", "after", "both", "after_sum"] = "before"
-    query_key_norm: Literal["none", "each_head", "all_heads"] = "none"
-    activation: Literal["silu", "gelu_tanh"] = "silu"
-    gated_mlp: bool = True
-    embedding_scale: float = 1.0
-    attention_scale: float | None = None  # None is head_size ** -0.5.
+from dream_jax.transformer.traits import Reach
 
 
 def require(config: Mapping[str, Any], **supported: Any) -> None:
@@ -96,3 +48,8 @@ def windows(config: Mapping[str, Any], slides: list[bool]) -> list[int]:
     if len(kinds) != len(slides) or set(kinds) - {"full_attention", "sliding_attention"}:
         raise UserError("layer_types must give each layer full_attention or sliding_attention.")
     return [(config["sliding_window"] or 0) * (kind == "sliding_attention") for kind in kinds]
+
+
+def rotating_alike(config: Mapping[str, Any], slides: list[bool]) -> list[Reach]:
+    """Each layer's reach, where only the windows differ."""
+    return [Reach(rope_frequencies(config), window) for window in windows(config, slides)]

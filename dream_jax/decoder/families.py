@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
 from dream_jax.decoder.architecture import (
-    Architecture,
-    Reach,
-    TensorNames,
     head_size,
     require,
     rope_frequencies,
+    rotating_alike,
     windows,
 )
 from dream_jax.errors import UserError
 from dream_jax.plugins import users_line
+from dream_jax.transformer.traits import Architecture, Reach, TensorNames
 
 Json = dict[str, Any]
 
@@ -91,8 +90,7 @@ def llama_traits(config: Json, reaches: list[Reach] | None = None) -> Json:
 
 def _windowed(config: Json, first: int) -> Json:
     """Llama, with a window in each layer from `first` on."""
-    rope, slides = rope_frequencies(config), [n >= first for n in _layers(config)]
-    return llama_traits(config, [Reach(rope, window) for window in windows(config, slides)])
+    return llama_traits(config, rotating_alike(config, [n >= first for n in _layers(config)]))
 
 
 def _layers(config: Json) -> range:

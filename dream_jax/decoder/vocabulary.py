@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 
-from dream_jax.decoder.products import product
 from dream_jax.nn import placement
 from dream_jax.nn.learner import Batch
+from dream_jax.transformer.products import product
 
 MAX_LOGIT_BYTES = 2**31  # Past this on one device, the backward pass makes the logits again.
 _SPARSE_CHUNKS = 16

@@ -15,7 +15,7 @@ from dream_jax.data.types import Question, data_hash
 from dream_jax.evaluation import paper, question_types
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import accuracy_interval, compare, holm
-from dream_jax.report import logs
+from dream_jax.report import curves
 from dream_jax.report.lineup import Lineup
 
 # For each way of dividing the questions, the places of those in each group.
@@ -62,7 +62,7 @@ def analyse(
         alone = {name: [run] for name, run in runs.items()}
         by_run = _accuracies(alone, dialogues, groups, annotators, len(runs) <= _MAX_PAIRED_RUNS)
     split = paper.DREAM_SPLITS.get(data_hash(questions))
-    records = {name: logs.records(run, lineup.folders[name]) for name, run in runs.items()}
+    records = {name: curves.records(run, lineup.folders[name]) for name, run in runs.items()}
     return {
         **by_run,
         "questions": len(questions),
@@ -84,9 +84,9 @@ def analyse(
         "speed": {
             name: speed
             for name, held in lineup.systems.items()
-            if (speed := logs.speed([record for run in held for record in records[run]]))
+            if (speed := curves.speed([record for run in held for record in records[run]]))
         },
-        "curves": {name: logs.curves(logged) for name, logged in records.items() if logged},
+        "curves": {name: curves.curves(logged) for name, logged in records.items() if logged},
     }
 
 

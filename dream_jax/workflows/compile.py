@@ -13,9 +13,9 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
+from dream_jax.choice.backbone import load_shape
+from dream_jax.choice.choice_learner import DecoderLearner
 from dream_jax.config import Config
-from dream_jax.decoder.backbone import load_shape
-from dream_jax.decoder.learner import DecoderLearner
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.storage import files, outputs

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from dream_jax import systems
+from dream_jax.choice.choice_learner import DecoderLearner
 from dream_jax.config import ModelConfig, flatten
-from dream_jax.decoder.learner import DecoderLearner
-from dream_jax.decoder.weights import Tensors, streamed_tensors
 from dream_jax.errors import UserError
 from dream_jax.storage import files, model_folder, runs
 from dream_jax.training.streaming import trained_values
+from dream_jax.transformer.weights import Tensors, streamed_tensors
 
 FORMAT_VERSION = 2
 

@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dream_jax import UserError, load_questions
-from dream_jax.data import json_files, records, sources, tables
+from dream_jax.data import records, sources
+from dream_jax.data.formats import json_files, tables
+from dream_jax.data.formats.rows import Rows
 from dream_jax.data.reading import Reading
-from dream_jax.data.rows import Rows
 from dream_jax.data.types import data_hash
 
 READER = Rows("a", Reading())

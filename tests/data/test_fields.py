@@ -10,7 +10,7 @@ import pytest
 
 from dream_jax import UserError, load_questions
 from dream_jax.data import sources
-from dream_jax.data.rows import NO_QUESTION
+from dream_jax.data.formats.rows import NO_QUESTION
 from tests.data import forms
 
 TEXT, ASKED = "Ann has two cats, and Bo has one.", "How many are there?"

@@ -11,7 +11,7 @@ from dream_jax.data.overlap import find_overlap
 from dream_jax.data.speakers import parse_turns
 from dream_jax.data.types import Dialogue, Turn
 from dream_jax.errors import UserError
-from dream_jax.workflows.overlap import overlap
+from dream_jax.workflows.overlap_report import overlap
 from tests import helpers
 
 

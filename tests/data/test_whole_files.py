@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dream_jax import UserError, load_questions
-from dream_jax.data import parquet
+from dream_jax.data.formats import parquet
 from tests.data import forms
 
 ROW = {"dialogue": ["M: Hi."], "question": "Which?", "choice": ["x", "y"], "answer": "x"}

@@ -11,14 +11,15 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import dream_jax
-from dream_jax.decoder import families, losses
-from dream_jax.decoder.weights import hugging_face_tensors
+from dream_jax.choice import losses
+from dream_jax.decoder import families
 from dream_jax.errors import UserError
 from dream_jax.nn.dropout import Dropout
 from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.systems import new_learner
 from dream_jax.training.checkpoints import Saver
 from dream_jax.training.engine import State
+from dream_jax.transformer.weights import hugging_face_tensors
 from dream_jax.workflows.export import export
 from tests import helpers
 from tests.decoder.random_models import (

@@ -7,8 +7,8 @@ import pytest
 import dream_jax
 from dream_jax.data.types import accuracy
 from dream_jax.lexical import scorer
+from dream_jax.lexical.rules import rule_answers
 from dream_jax.lexical.stop_words import STOP_WORDS
-from dream_jax.lexical.systems import rule_answers
 from tests import helpers, plain_scorer
 
 VOCABULARY = ["the", "a", "is", *(f"w{n}" for n in range(14))]

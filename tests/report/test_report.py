@@ -7,7 +7,7 @@ import pytest
 from dream_jax import UserError
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.report import lineup, logs, looks, plots
+from dream_jax.report import curves, lineup, looks, plots
 from dream_jax.report.lineup import Lineup
 from dream_jax.report.page import write_report
 from tests import helpers
@@ -116,9 +116,9 @@ def test_a_mean_ensemble_has_probabilities_and_a_vote_has_not(report, tmp_path):
 def test_a_moved_run_keeps_its_curves_and_a_damaged_log_costs_only_them(report, tmp_path, capsys):
     folder = variant(report.runs["b"], tmp_path / "run/dev", checkpoint="/gone/run/checkpoints/2")
     (tmp_path / "run/metrics.jsonl").write_text('{"step": 1, "loss": 2.5}\n')
-    assert logs.records(Predictions.read(folder), folder) == [{"step": 1, "loss": 2.5}]
+    assert curves.records(Predictions.read(folder), folder) == [{"step": 1, "loss": 2.5}]
     (tmp_path / "run/metrics.jsonl").write_text("damaged\n")
-    assert logs.records(Predictions.read(folder), folder) == []
+    assert curves.records(Predictions.read(folder), folder) == []
     assert "no training curves" in capsys.readouterr().err
 
 

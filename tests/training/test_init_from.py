@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import dream_jax
-from dream_jax.decoder.backbone import BUILT_IN, tiny_tokenizer
+from dream_jax.choice.backbone import BUILT_IN, tiny_tokenizer
 from dream_jax.errors import UserError
 from tests import helpers
 

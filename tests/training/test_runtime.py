@@ -1,5 +1,7 @@
 """What is asked of JAX for accelerators. No accelerator takes part."""
 
+import os
+
 import jax
 import pytest
 
@@ -24,4 +26,4 @@ def test_a_gpu_that_started_without_the_deterministic_flag_is_refused(monkeypatc
         runtime.check_deterministic()
     runtime.make_deterministic()
     runtime.check_deterministic()
-    assert runtime.os.environ["XLA_FLAGS"] == "--a_users_flag --xla_gpu_deterministic_ops=true"
+    assert os.environ["XLA_FLAGS"] == "--a_users_flag --xla_gpu_deterministic_ops=true"

@@ -1,0 +1,165 @@
+"""A backbone's identity, shape and tokenizer: everything about it but the weights."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from dream_jax.config import Config
+from dream_jax.console import warn
+from dream_jax.data.sources import load_questions
+from dream_jax.decoder.families import FAMILIES, read_architecture
+from dream_jax.errors import UserError
+from dream_jax.prompting.chat import read_chat
+from dream_jax.prompting.prompts import prompt_of
+from dream_jax.prompting.shots import drawn_shots
+from dream_jax.storage import files, hub
+from dream_jax.transformer.traits import Architecture
+from dream_jax.transformer.weights import has_own_head
+
+FORMAT_VERSION = 2
+_STORED = ("name", "revision", "weights_sha256", "config", "whole_text", "chat", "shots")
+
+_TINY_VOCABULARY = 1024
+# Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
+BUILT_IN = {
+    "tiny-gpt2": {
+        "model_type": "gpt2",
+        "n_layer": 2,
+        "n_embd": 64,
+        "n_head": 4,
+        "n_positions": 1024,
+        "vocab_size": _TINY_VOCABULARY,
+    },
+    "tiny-llama": {
+        "model_type": "llama",
+        "num_hidden_layers": 2,
+        "hidden_size": 64,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "intermediate_size": 128,
+        "max_position_embeddings": 1024,
+        "rope_theta": 10_000,
+        "tie_word_embeddings": True,
+        "vocab_size": _TINY_VOCABULARY,
+    },
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    revision: str
+    config: dict[str, Any]  # Hugging Face's config.json.
+    architecture: Architecture
+    tokenizer: Tokenizer
+    weights_sha256: str = ""  # Set when checkpoints refer to the weights instead of holding them.
+    whole_text: bool = True  # False tokenises each turn, question and option alone.
+    chat: dict[str, str] | None = None  # From chat.py, if the prompt needs it.
+    shots: dict[str, Any] | None = None  # From shots.py, if there are any.
+
+    def to_json(self) -> dict[str, Any]:
+        record = {key: getattr(self, key) for key in _STORED}
+        return {"format_version": FORMAT_VERSION, **record, "tokenizer": self.tokenizer.to_str()}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any], config: Config) -> "Backbone":
+        if "format_version" not in record:
+            record = _from_version_1(record)
+        files.check_format(record, FORMAT_VERSION, "The checkpoint's backbone")
+        backbone = cls(
+            architecture=_architecture(record["config"], record["name"], config),
+            tokenizer=Tokenizer.from_str(record["tokenizer"]),
+            **{key: record[key] for key in _STORED if key in record},
+        )
+        return _for_prompt(backbone, config)
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Writes out what version 1 assumed, where transformers assumes otherwise."""
+    shape = dict(record["config"])
+    if shape["model_type"].startswith("qwen"):
+        shape.setdefault("num_key_value_heads", shape["num_attention_heads"])
+        shape.setdefault("head_dim", shape["hidden_size"] // shape["num_attention_heads"])
+    if shape.get("rope_scaling") and shape.get("rope_parameters"):
+        shape["rope_parameters"] = shape.pop("rope_scaling") | shape["rope_parameters"]
+    return record | {"format_version": 1, "config": shape, "whole_text": False}
+
+
+def _architecture(shape: dict[str, Any], name: str, config: Config) -> Architecture:
+    return read_architecture(shape, name, FAMILIES | config.added("families"))
+
+
+def _for_prompt(backbone: Backbone, config: Config) -> Backbone:
+    """Adds what the prompt needs and the backbone lacks, so that checkpoints then carry it."""
+    chat = backbone.chat
+    if prompt_of(config).chat and not chat:
+        if backbone.name in BUILT_IN:
+            raise UserError(f"{backbone.name} has no chat template. Set config.model.prompt=text.")
+        chat = read_chat(hub.find_model(backbone.name, backbone.revision, weights=False))
+    return dataclasses.replace(backbone, chat=chat, shots=drawn_shots(config, backbone.shots))
+
+
+def _tokenizer(model: hub.ModelFiles, rows: int) -> Tokenizer:
+    tokenizer = model.tokenizer()
+    if max(tokenizer.get_vocab().values()) >= rows:
+        # Gemma 3's text models have no row for their tokenizer's image token. No text gives it.
+        spec = json.loads(tokenizer.to_str())
+        kept = [each for each in spec["added_tokens"] if each["id"] < rows or not each["special"]]
+        tokenizer = Tokenizer.from_str(json.dumps(spec | {"added_tokens": kept}))
+        if max([*tokenizer.get_vocab().values(), *tokenizer.encode("").ids]) >= rows:
+            raise UserError(f"{model.name}: the tokenizer has more tokens than the model has rows.")
+    return tokenizer
+
+
+def weights_hash(model: hub.ModelFiles) -> str:
+    return ",".join(files.sha256(path) for path in model.weight_files())
+
+
+def load_backbone(config: Config) -> Backbone:
+    name, settings = config.model.backbone, config.model
+    if name in BUILT_IN:
+        backbone = dataclasses.replace(load_shape(config), tokenizer=tiny_tokenizer())
+        return _for_prompt(backbone, config)
+    # All that can be refused comes before the large download.
+    model = hub.find_model(name, settings.revision, weights=False)
+    shape = model.config()
+    arch = _architecture(shape, model.name, config)
+    tokenizer = _tokenizer(model, arch.vocabulary)
+    (FAMILIES | config.added("families"))[shape["model_type"]].mend_tokenizer(tokenizer)
+    backbone = _for_prompt(Backbone(model.name, model.revision, shape, arch, tokenizer), config)
+    pinned = settings.lora_rank or settings.frozen_layers
+    if not settings.pretrained or not (pinned or arch.tied):
+        return backbone
+    model = hub.find_model(model.name, model.revision)
+    if arch.tied and has_own_head(model.weight_files(), arch):
+        warn(f"{model.name} says that it is tied, but has an lm_head of its own. That is used.")
+        shape, arch = shape | {"tie_word_embeddings": False}, dataclasses.replace(arch, tied=False)
+    pin = weights_hash(model) if pinned else ""
+    return dataclasses.replace(backbone, config=shape, architecture=arch, weights_sha256=pin)
+
+
+def load_shape(config: Config) -> Backbone:
+    """A backbone that can be compiled but not run. It needs nothing but config.json."""
+    name, revision = config.model.backbone, config.model.revision
+    shape = BUILT_IN.get(name) or hub.find_model(name, revision, weights=False).config()
+    return Backbone(name, "", shape, _architecture(shape, name, config), Tokenizer(models.BPE()))
+
+
+def tiny_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=_TINY_VOCABULARY,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    texts = (
+        " ".join([*map(str, question.dialogue.turns), question.text, *question.options])
+        for question in load_questions("sample", "train")
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer

@@ -1,0 +1,97 @@
+"""Packs trees into rows of a few fixed lengths, and rows into batches."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dream_jax.choice.layout import lay_out, option_columns
+from dream_jax.data.types import Answer
+from dream_jax.nn.batches import BatchPlan, Row, group_rows
+from dream_jax.prompting.trees import Tree
+
+
+def row_length_for(size: int, base: int) -> int:
+    """The first of 1, 2, 3, 4, 6, 8, 12... times `base` that fits. Each costs a compilation."""
+    needed = -(-size // base)
+    power = 1 << (needed - 1).bit_length()
+    return base * (3 * power // 4 if power >= 4 and needed <= 3 * power // 4 else power)
+
+
+def pack(
+    sizes: Sequence[int], order: Sequence[int], base: int, prefix: int = 0
+) -> dict[int, list[Row]]:
+    """Best-fit packing. Long trees open their rows first, so that short ones fill them up.
+
+    A prefix opens every row, and takes at most half of it. Longer rows would repeat it less, but
+    would lose as much to attention.
+    """
+    lengths = [row_length_for(prefix + max(size, prefix), base) for size in sizes]
+    rows: dict[int, list[Row]] = defaultdict(list)
+    open_rows: dict[int, list[list[int]]] = {}  # By the room that is left in them.
+    rooms: list[int] = []  # The keys of open_rows, sorted.
+    for tree in sorted(order, key=lambda tree: -lengths[tree]):
+        tightest = bisect.bisect_left(rooms, sizes[tree])
+        if tightest == len(rooms):
+            room = lengths[tree] - prefix
+            row: list[int] = []
+            rows[lengths[tree]].append(row)
+        else:
+            room = rooms[tightest]
+            row = open_rows[room].pop()
+            if not open_rows[room]:
+                del open_rows[room], rooms[tightest]
+        row.append(tree)
+        room -= sizes[tree]
+        if room not in open_rows:
+            open_rows[room] = []
+            bisect.insort(rooms, room)
+        open_rows[room].append(row)
+    return rows
+
+
+class PackedTrees:
+    """The decoder's `Examples`."""
+
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        describe: Callable[[Tree], str],
+        min_rows: int = 1,
+        marked: Sequence[str] = ("speakers",),
+    ):
+        """`marked` names the fields whose ids the trees carry."""
+        self.trees, self._marked = trees, marked
+        self.prefix = len(trees[0].trunk.prefix) if trees else 0
+        self.sizes = [tree.size for tree in trees]
+        self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
+        self._describe, self._min_rows = describe, min_rows
+
+    def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
+        order = np.argsort(self.sizes)[::-1] if rng is None else rng.permutation(len(self.sizes))
+        packed = pack(self.sizes, order.tolist(), length, self.prefix)
+        # A batch of longer rows has fewer, so that it needs about the same memory.
+        fewest = min(rows, self._min_rows)
+        return group_rows(
+            packed, {each: max(fewest, rows * length // each) for each in packed}, rng
+        )
+
+    def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
+        return lay_out([[self.trees[tree] for tree in row] for row in rows], length, self._marked)
+
+    def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
+        at = self.prefix
+        for tree in row:
+            for branch, columns in option_columns(self.trees[tree], at):
+                yield branch.index, Answer(tuple(scores[columns].tolist()), branch.truncated)
+            at += self.sizes[tree]
+
+    def show(self) -> str:
+        """The first short tree whose turns differ in their marks, or else the shortest."""
+        telling = (
+            t
+            for t in self.trees
+            if t.size < 200 and any(len(set(marks) - {0}) > 1 for marks in t.trunk.marks)
+        )
+        return self._describe(next(telling, None) or min(self.trees, key=lambda tree: tree.size))

@@ -1,0 +1,1 @@
+"""The layouts that users' files come in."""

@@ -1,0 +1,159 @@
+"""Finds our five fields among a row's own, by the names that the usual public sets give them."""
+
+import functools
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dream_jax.data.formats import public_sets
+from dream_jax.data.formats.cells import clean, is_blank
+from dream_jax.data.reading import FIELDS, Reading
+from dream_jax.errors import UserError
+
+_OPTION_COLUMN = re.compile(r"(?:option|choice|answer|mcanswer|ending)(\d{1,2}|[a-z])|([a-z])")
+_UNMISSED = ("", "id", "documentid")  # Columns that are passed over without a word.
+_MAX_NAMES_SHOWN = 30
+
+
+@functools.lru_cache(1024)
+def plain(name: str) -> str:
+    """`Answer key`, `answer_key` and `answerKey` are one name."""
+    return re.sub("[ _-]", "", clean(name).lower())
+
+
+_USUAL = {field: tuple(map(plain, names.split())) for field, names in public_sets.NAMES.items()}
+_FIELD_OF = {name: field for field, names in _USUAL.items() for name in names}
+_FIELD_OF["answers"] = "answer"
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where rows with the same columns keep each field."""
+
+    columns: tuple[str, ...]
+    places: Mapping[str, tuple[str, ...]]  # For each field, the columns that may hold it.
+    option_columns: tuple[str, ...]  # If each option has its own.
+    numbered_from: int | None  # The first of those, if they are numbered.
+    expected: str  # The form of answers that such a set is known to have, if any.
+
+    def column(self, field: str, row: Mapping[str, Any]) -> str | None:
+        return next((name for name in self.places[field] if not is_blank(row.get(name))), None)
+
+
+@functools.lru_cache
+def note_on(layout: Layout, filled: tuple[str | None, ...]) -> str:
+    """What a user might not expect, given the column that each of a row's fields came from."""
+    places = layout.places
+    parts = [
+        f"'{clean(name)}' is read as the {field}"
+        for field, name in zip(FIELDS, filled, strict=True)
+        if name and len(places[field]) > 1 and plain(name) != plain(field)
+    ]
+    parts += [f"there is no {each}" for each in ("dialogue", "question") if not places[each]]
+    read = {*filled, *layout.option_columns, *(names[0] for names in places.values() if names)}
+    if unread := [n for n in layout.columns if n not in read and plain(n) not in _UNMISSED]:
+        cure = "" if places["answer"] else " (--field=answer=COLUMN names the answer)"
+        parts.append(f"these columns are not read: {listed(unread)}{cure}")
+    return "; ".join(parts)
+
+
+def field_count(columns: Iterable[str], reading: Reading) -> int:
+    """How many of our fields these names could hold: a header has several."""
+    known = _FIELD_OF | {plain(column): field for field, column in reading.fields if column}
+    names = set(map(plain, columns))
+    found = {known[name] for name in names if name in known}
+    return len(found | {"choice" for name in names - {*known} if _OPTION_COLUMN.fullmatch(name)})
+
+
+def listed(columns: Iterable[str]) -> str:
+    names = [f"'{clean(name)[:40]}'" for name in columns if plain(name)]
+    return ", ".join(names[:_MAX_NAMES_SHOWN] + ["..."] * (len(names) > _MAX_NAMES_SHOWN)) or "none"
+
+
+@functools.lru_cache  # Nearly all the rows of a file have the same columns.
+def find_layout(columns: tuple[str, ...], reading: Reading) -> Layout:
+    spelling = {plain(name): name for name in columns if plain(name)}
+    given: dict[str, list[str]] = {}
+    for field, column in reading.fields:
+        if column and plain(column) not in spelling:
+            raise UserError(
+                f"--field={field}={column} names no column. The columns are {listed(columns)}."
+            )
+        given.setdefault(field, []).extend([plain(column)] if column else [])
+    free = [name for name in spelling if not any(name in names for names in given.values())]
+    places = {field: [name for name in _USUAL[field] if name in free] for field in FIELDS} | given
+
+    numbered: dict[int, str] = {}
+    if len(given.get("choice", ())) > 1:
+        numbered, places["choice"] = dict(enumerate(given["choice"])), []
+    elif "choice" not in given:
+        try:
+            numbered = _option_columns(free)
+        except UserError as error:
+            if not places["choice"] and "answers" not in free:
+                raise UserError(f"{error} The columns are {listed(columns)}.") from None
+    if "answers" in free:  # MuTual's is the answer. QuAIL's and ReClor's is the options.
+        field = "answer" if places["choice"] or numbered else "choice"
+        places[field] += [] if field in given else ["answers"]
+
+    counts = Counter(map(plain, columns))
+    for name in (*numbered.values(), *(name for names in places.values() for name in names)):
+        if counts[name] > 1:
+            raise UserError(f"the field '{name}' stands twice. Remove one.")
+    _check_complete(places, numbered, given, spelling)
+    first = numbered[min(numbered)] if numbered and "choice" not in given else ""
+    return Layout(
+        columns,
+        {field: tuple(spelling[name] for name in names) for field, names in places.items()},
+        tuple(spelling[name] for name in numbered.values()),
+        min(numbered) if first[-1:].isdecimal() else None,
+        public_sets.answer_form(set(spelling)),
+    )
+
+
+def _option_columns(names: list[str]) -> dict[int, str]:
+    """By each option's number (a letter's is from 0), in the options' order."""
+    found: dict[int, str] = {}
+    for name in names:
+        if name not in _FIELD_OF and (match := _OPTION_COLUMN.fullmatch(name)):
+            mark = match[1] or match[2]
+            number = int(mark) if mark.isdecimal() else string.ascii_lowercase.index(mark)
+            if found.setdefault(number, name) != name:
+                raise UserError(f"the column '{name}' repeats an option. Remove it.")
+    if len(found) < 2:  # A lone `q` or `x` is no option.
+        return {}
+    if min(found) > 1 or max(found) != min(found) + len(found) - 1:
+        raise UserError(
+            "each option needs a column, with no gaps: 'option A', 'option B'... or 'option 1', "
+            "'option 2'... Or name each in turn with --field=choice=COLUMN."
+        )
+    return dict(sorted(found.items()))
+
+
+def _check_complete(
+    places: Mapping[str, list[str]],
+    numbered: Mapping[int, str],
+    given: Mapping[str, list[str]],
+    spelling: Mapping[str, str],
+) -> None:
+    """Only a known layout, or the user's word, excuses a missing dialogue or question."""
+    names = set(spelling)
+    excused = {
+        "dialogue": "dialogue" in given or public_sets.has_no_dialogue(names),
+        "question": "question" in given or public_sets.has_no_question(names),
+        "choice": bool(numbered),
+    }
+    cures = {
+        "dialogue": "--field=dialogue=COLUMN, or pass --field=dialogue= if there is none",
+        "question": "--field=question=COLUMN, or pass --field=question= if there is none",
+        "choice": "--field=choice=COLUMN, once for a list or once for each option",
+    }
+    if missing := [field for field in excused if not places[field] and not excused[field]]:
+        raise UserError(
+            f"no column holds the {' or the '.join(missing)}. The columns are "
+            f"{listed(spelling.values())}. "
+            + " ".join(f"Name the {field} with {cures[field]}." for field in missing)
+        )

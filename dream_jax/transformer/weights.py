@@ -1,0 +1,160 @@
+"""Parameters' first values, and their Hugging Face names in both directions."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from dream_jax.errors import UserError
+from dream_jax.transformer.traits import Architecture
+
+Shapes = Mapping[str, tuple[int, ...]]
+Tensors = Iterable[tuple[str, np.ndarray]]
+
+_BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
+_BACKBONES_OWN = re.compile(r"tokens|positions|blocks\..*\.(kernel|bias|scale)")
+
+HEAD = "lm_head.weight"
+
+
+class Source(NamedTuple):
+    """One Hugging Face tensor holds these parameters, side by side on its last axis."""
+
+    names: tuple[str, ...]
+    transposed: bool = False
+
+
+def hugging_face_names(arch: Architecture, shapes: Shapes) -> dict[str, Source]:
+    """Maps tensor names, less the family's prefix, to our parameters."""
+    names = arch.names
+    sources = {f"{theirs}.weight": Source((ours,)) for theirs, ours in names.tables.items()}
+    sources[HEAD] = Source(("untied_output",))
+    modules = {names.final_norm: ["final_norm"]}
+    for layer in range(arch.layers):
+        for theirs, parts in names.block.items():
+            modules[f"{names.blocks}.{layer}.{theirs}"] = [
+                f"blocks.{layer}.{part}" for part in parts.split()
+            ]
+    for theirs, ours in modules.items():
+        weight = "scale" if ours[0].endswith("norm") else "kernel"
+        transposed = weight == "kernel" and names.transposed
+        sources[f"{theirs}.weight"] = Source(tuple(f"{o}.{weight}" for o in ours), transposed)
+        sources[f"{theirs}.bias"] = Source(tuple(f"{o}.bias" for o in ours))
+    named = {ours for source in sources.values() for ours in source.names}
+    # Such a parameter would start at random, and be missing from an export.
+    if unnamed := sorted(filter(_BACKBONES_OWN.fullmatch, shapes.keys() - named)):
+        raise UserError(f"This family's TensorNames give no name to the parameter {unnamed[0]}.")
+    return {name: source for name, source in sources.items() if source.names[0] in shapes}
+
+
+def random_value(
+    name: str, shape: tuple[int, ...], seed: int, deviation: float | None = None
+) -> np.ndarray:
+    """Depends on the name and the seed alone, so every host and mesh gets the same."""
+    leaf = name.rpartition(".")[2]
+    if leaf in ("bias", "lora_b"):
+        return np.zeros(shape, np.float32)
+    if leaf == "scale":
+        return np.ones(shape, np.float32)
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    if deviation is None:
+        deviation = (3 * shape[0]) ** -0.5 if leaf == "lora_a" else 0.02
+    return rng.standard_normal(shape, np.float32) * np.float32(deviation)
+
+
+def pretrained_values(
+    tensors: Tensors,
+    arch: Architecture,
+    shapes: Shapes,
+    seed: int,
+    model_name: str,
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Converts the tensors one at a time. A missing, unused or misshapen one is an error."""
+    sources = hugging_face_names(arch, shapes)
+    for full_name, tensor in _with_one_table(tensors, arch) if arch.tied else tensors:
+        name = full_name.removeprefix(arch.names.prefix)
+        if _BUFFER.fullmatch(name):
+            continue
+        if name not in sources:
+            raise UserError(f"{model_name} has a tensor that nothing uses: {full_name}.")
+        source = sources.pop(name)
+        is_table = source.names[0] in ("tokens", "untied_output")
+        *rows, columns = (arch.vocabulary, arch.width) if is_table else shapes[source.names[0]]
+        tensor = tensor.T if source.transposed else tensor
+        if tensor.shape != (*rows, columns * len(source.names)):
+            raise UserError(f"{model_name}: the shape of {full_name} does not match config.json.")
+        for ours, part in zip(source.names, np.split(tensor, len(source.names), -1), strict=True):
+            yield ours, _with_added_rows(part, ours, shapes[ours][0], seed) if is_table else part
+    if sources:
+        raise UserError(f"{model_name} lacks {len(sources)} tensors, such as {min(sources)}.")
+
+
+def _table_name(arch: Architecture) -> str:
+    return next(f"{name}.weight" for name, ours in arch.names.tables.items() if ours == "tokens")
+
+
+def _with_one_table(tensors: Tensors, arch: Architecture) -> Iterator[tuple[str, np.ndarray]]:
+    """A tied model's file may hold its table under either name, or under both."""
+    table, head, found = _table_name(arch), None, False
+    for name, tensor in tensors:
+        found |= name.removeprefix(arch.names.prefix) == table
+        if name != HEAD:
+            yield name, tensor
+        head = None if found else tensor if name == HEAD else head
+    if head is not None:
+        yield table, head
+
+
+def has_own_head(paths: Iterable[os.PathLike[str]], arch: Architecture) -> bool:
+    """Whether the files hold an output table that differs from their input table."""
+    places = {}
+    try:
+        for path in paths:
+            with safe_open(path, "numpy") as file:
+                for name in file.keys():  # noqa: SIM118  It is no dict.
+                    places[name.removeprefix(arch.names.prefix)] = path, name
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
+    if not {HEAD, _table_name(arch)} <= places.keys():
+        return False
+    tables = []
+    for path, name in (places[HEAD], places[_table_name(arch)]):
+        with safe_open(path, "numpy") as file:
+            tables.append(file.get_tensor(name))
+    return not np.array_equal(*tables)
+
+
+def _with_added_rows(table_VD: np.ndarray, name: str, rows: int, seed: int) -> np.ndarray:
+    """New tokens start near the mean row.
+
+    GPT-2's logits lie near -100, so a row near zero would take all of the probability.
+    """
+    if rows == len(table_VD):
+        return table_VD
+    noise = random_value(name, (rows - len(table_VD), table_VD.shape[1]), seed)
+    return np.concatenate([table_VD, table_VD.mean(0, dtype=np.float32) + noise])
+
+
+def hugging_face_tensors(values: Mapping[str, np.ndarray], arch: Architecture) -> Tensors:
+    return streamed_tensors(values.items(), arch, {name: x.shape for name, x in values.items()})
+
+
+def streamed_tensors(values: Tensors, arch: Architecture, shapes: Shapes) -> Tensors:
+    """The inverse of `pretrained_values`, with the prefixes of a causal language model."""
+    sources = hugging_face_names(arch, shapes)
+    homes = {ours: name for name, source in sources.items() for ours in source.names}
+    waiting = {}  # For the other parts of their tensor.
+    for ours, value in values:
+        if ours not in homes:
+            continue
+        waiting[ours], name = value, homes[ours]
+        parts, transposed = sources[name]
+        if all(each in waiting for each in parts):
+            found = [waiting.pop(each) for each in parts]
+            tensor = np.concatenate(found, axis=-1) if len(found) > 1 else found[0]
+            prefix = "" if name == HEAD else arch.names.prefix
+            yield prefix + name, np.ascontiguousarray(tensor.T if transposed else tensor)
