@@ -26,6 +26,8 @@ class Plugin:
 
     keys: Mapping[str, Any] = field(default_factory=dict)  # New config keys, or others' values.
     losses: Mapping[str, Any] = field(default_factory=dict)  # choice/losses.py
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # prompting/inputs.py
+    heads: Mapping[str, Any] = field(default_factory=dict)  # choice/heads.py
     prompts: Mapping[str, Any] = field(default_factory=dict)  # prompting/prompts.py
     fields: Mapping[str, Any] = field(default_factory=dict)  # prompting/marks.py
     families: Mapping[str, Any] = field(default_factory=dict)  # decoder/families.py
