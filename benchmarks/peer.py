@@ -7,7 +7,7 @@ sorted by length, its attention is SDPA, its AdamW is fused, and it is compiled 
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,10 @@ _MAX_PADDING = {"cpu": 0.08, "cuda": 0.25}
 _MAX_TOKENS = {"cpu": 2048, "cuda": 32_768}
 
 
+def _tensor(value: np.ndarray) -> torch.Tensor:
+    return torch.tensor(np.asarray(value, np.float32))
+
+
 def _lm_losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(
         targets
@@ -46,9 +50,15 @@ def adamw(trained: Sequence[torch.Tensor], config: TrainConfig) -> torch.optim.A
 
 
 class Peer:
-    def __init__(self, config: Config, questions: Sequence[Question]):
-        allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+    def __init__(
+        self,
+        config: Config,
+        questions: Sequence[Question],
+        changed: Mapping[str, np.ndarray] | None = None,
+    ):
+        """`changed` holds parameters that do not have their first values."""
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.bfloat16 = self.device == "cuda"
         if config.model.frozen_layers and (
             config.model.speaker_embedding or not config.model.lora_rank
         ):
@@ -56,16 +66,14 @@ class Peer:
         self.config, self.labels = config, [question.label for question in questions]
         learner = DecoderLearner(config, load_backbone(config), jax.devices("cpu")[0])
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
-        values = {name: np.asarray(x, np.float32) for name, x in learner.initial_values()}
-        self.model = self._model(learner, values).to(self.device)
+        values = dict(learner.initial_values()) | dict(changed or {})
+        with torch.device(self.device):
+            self.model = self._model(learner, values)
+            own = [name for name in ("head", "speakers", "likelihood") if name in values]
+            self.extra = torch.nn.ParameterDict({name: _tensor(values[name]) for name in own})
         self.body = self.model.base_model
-        self.extra = torch.nn.ParameterDict(
-            {
-                name: torch.tensor(values[name])
-                for name in ("speakers", "likelihood")
-                if name in values
-            }
-        ).to(self.device)
+        self.blocks = self.body.h if hasattr(self.body, "h") else self.body.layers
+        self.final_norm = getattr(self.body, "ln_f", getattr(self.body, "norm", None))
         everything = [*self.model.parameters(), *self.extra.parameters()]
         self.trained = [each for each in everything if each.requires_grad]
         self.optimizer = adamw(self.trained, config.train)
@@ -74,39 +82,41 @@ class Peer:
 
     def _model(self, learner: DecoderLearner, values: dict[str, np.ndarray]) -> Any:
         ours, arch = self.config.model, learner.backbone.architecture
-        settings = learner.backbone.config | {
-            "vocab_size": len(values["tokens"]),
-            "use_cache": False,
-        }
-        dropouts = ("embd_pdrop", "resid_pdrop", "summary_first_dropout")
-        settings |= dict.fromkeys(dropouts, ours.dropout)
-        settings |= {"attn_pdrop": ours.attention_rate, "num_labels": 1}
-        config = transformers.AutoConfig.for_model(**settings, attn_implementation="sdpa")
-        if arch.learned_positions:
-            model = transformers.GPT2DoubleHeadsModel(config)
-            head = model.multiple_choice_head.summary
-        else:
-            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-            head = model.multiple_choice_head = torch.nn.Linear(arch.width, 1)
-        tensors = {name: torch.tensor(x) for name, x in hugging_face_tensors(values, arch)}
-        assert not model.load_state_dict(tensors, strict=False).unexpected_keys
-        # Their head reads the final norm's output, so its gain is folded into the weights.
-        head.weight.data[0] = torch.tensor(
-            ours.head_scale * values["head"] / values["final_norm.scale"]
-        )
-        if ours.lora_rank:
-            import peft
+        settings = learner.backbone.config | {"vocab_size": len(values["tokens"])}
+        settings |= {"embd_pdrop": ours.dropout, "resid_pdrop": ours.dropout}
+        settings |= {"attn_pdrop": ours.attention_rate, "use_cache": False}
+        config = transformers.AutoConfig.for_model(**settings)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        for name, value in hugging_face_tensors(values, arch):
+            model.get_parameter(name).data.copy_(_tensor(value))
+        if not ours.lora_rank:
+            return model
+        import peft
 
-            names = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
-            lora = peft.LoraConfig(
-                r=ours.lora_rank,
-                lora_alpha=ours.lora_alpha,
-                target_modules=names,
-                layers_to_transform=list(range(ours.frozen_layers, arch.layers)),
-            )
-            peft.inject_adapter_in_model(lora, model)
-            head.requires_grad_(True)
+        lora = peft.LoraConfig(
+            r=ours.lora_rank,
+            lora_alpha=ours.lora_alpha,
+            target_modules=[f"{x}_proj" for x in ("q", "k", "v", "o", "gate", "up", "down")],
+            layers_to_transform=list(range(ours.frozen_layers, arch.layers)),
+        )
+        peft.inject_adapter_in_model(lora, model)
+        for leaf, theirs in (("lora_a", "lora_A"), ("lora_b", "lora_B")):
+            # A factor is named and transposed as its matrix is.
+            factors = {k.replace(leaf, "kernel"): x for k, x in values.items() if k.endswith(leaf)}
+            for name, value in hugging_face_tensors(factors, arch):
+                factor = model.get_parameter(name.replace(".weight", f".{theirs}.default.weight"))
+                factor.data.copy_(_tensor(value))
+        for each in model.parameters():
+            if self.bfloat16 and not each.requires_grad:  # As PEFT's users load them.
+                each.data = each.data.bfloat16()
         return model
+
+    def _head(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Like ours, it reads the final norm's output without the gains."""
+        if (norm := self.final_norm) is not None:
+            hidden = (hidden - getattr(norm, "bias", 0)) / norm.weight
+        features = F.dropout(hidden, self.config.model.dropout, self.model.training)
+        return F.linear(features * self.config.model.head_scale, self.extra["head"][None])[:, 0]
 
     def _passes(
         self, items: Sequence[Any], lengths: Callable[[Any], list[int]]
@@ -149,15 +159,15 @@ class Peer:
         last = torch.tensor(
             [len(s.tokens) - n - 1 for s, n in zip(flat, skipped, strict=True)], device=self.device
         )
+        head = self._head(hidden[torch.arange(len(flat), device=self.device), last]).float()
         if "likelihood" not in self.extra:
-            return self.model.multiple_choice_head(hidden, last).squeeze(-1).float()
+            return head
         size = torch.tensor([each.option_size for each in flat], device=self.device)
         places = torch.arange(tokens.shape[1], device=self.device)
         rows, columns = ((places <= last[:, None]) & (places > (last - size)[:, None])).nonzero().T
         logits = self.model.lm_head(hidden[rows, columns - 1])  # For the options' tokens only.
         losses = F.cross_entropy(logits, tokens[rows, columns], reduction="none")
         likelihood = -losses.new_zeros(len(flat)).index_add(0, rows, losses)
-        head = self.model.multiple_choice_head(hidden[range(len(flat)), last]).squeeze(-1)
         return head + self.extra["likelihood"][0] * likelihood + self.extra["likelihood"][1] * size
 
     def _forward(self, questions: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -171,7 +181,7 @@ class Peer:
         )
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda")
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16)
 
     def _backward(self, questions: Sequence[int], per_update: int) -> None:
         with self._autocast():
@@ -190,6 +200,16 @@ class Peer:
                 loss = loss + self.config.model.lm_weight * means.sum() / scores.shape[1]
         (loss / per_update).backward()
 
+    def gradient(self, questions: Sequence[int], bfloat16: bool) -> dict[str, np.ndarray]:
+        """Of the mean loss, by the names of the trained tensors."""
+        self.bfloat16 = bfloat16
+        for some in self._passes(questions, self._lengths):
+            self._backward(some, len(questions))
+        named = [*self.model.named_parameters(), *self.extra.items()]
+        found = {name: x.grad.cpu().numpy() for name, x in named if x.requires_grad}
+        self.optimizer.zero_grad()
+        return found
+
     def tokenise(self, questions: Sequence[int]) -> None:
         """Ahead of the timing, as on our side."""
         for question in questions:
@@ -197,6 +217,7 @@ class Peer:
 
     def warm_up(self, questions: Sequence[int], try_compiling: bool) -> dict[str, Any]:
         """Compiles each block and the loss, and keeps that if a pass is then faster."""
+        allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
         some = max(self._passes(questions, self._lengths), key=len)
 
         def seconds() -> float:
@@ -209,9 +230,8 @@ class Peer:
         seconds()
         report: dict[str, Any] = {"compiled": False, "compile_seconds": 0.0}
         if try_compiling:
-            blocks = self.body.h if hasattr(self.body, "h") else self.body.layers
             eager = seconds()
-            for block in blocks:
+            for block in self.blocks:
                 block.forward = torch.compile(block.forward, dynamic=True)
             self.lm_losses = torch.compile(_lm_losses, dynamic=True)
             first, compiled = seconds(), seconds()
@@ -221,7 +241,7 @@ class Peer:
             torch.compiler.set_stance("eager_on_recompile")
             if compiled >= eager:
                 self.lm_losses = _lm_losses
-                for block in blocks:
+                for block in self.blocks:
                     del block.forward
         self.optimizer.zero_grad(set_to_none=False)
         self.optimizer.step()  # Allocates its state.

@@ -20,19 +20,18 @@ def test_the_peer_computes_our_scores_with_and_without_its_cache(model, sample):
     config, asked = helpers.tiny(model), sample[:8]
     engine, peer = helpers.make_engine(config), Peer(config, asked)
     params, frozen = engine.initial_parameters()
-    assert sum(x.numel() for x in peer.trained) == sum(x.size for x in params.values()) + 1
+    assert sum(x.numel() for x in peer.trained) == sum(x.size for x in params.values())
     ours = np.array(
         [a.scores for a in engine.answer(params | frozen, engine.learner.encode(asked))]
     )
 
     def theirs(reuse_cache):
-        scores = np.array([s for _, s in sorted(peer.evaluate(range(8), reuse_cache).items())])
-        return scores - scores[:, :1]  # Their head has a bias, which no softmax notices.
+        return np.array([s for _, s in sorted(peer.evaluate(range(8), reuse_cache).items())])
 
     for reuse_cache in (False, True):
-        np.testing.assert_allclose(theirs(reuse_cache), ours - ours[:, :1], atol=1e-4)
+        np.testing.assert_allclose(theirs(reuse_cache), ours, atol=1e-4)
     peer.train(range(8), updates=1)
-    assert np.abs(theirs(False) - (ours - ours[:, :1])).max() > 1e-3
+    assert np.abs(theirs(False) - ours).max() > 1e-3
 
 
 def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
@@ -44,6 +43,15 @@ def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
     peer.evaluate([0, 1], reuse_cache=True)
     rests = [len(s.tokens) - s.dialogue_size for n in (0, 1) for s in peer.sequences(n)]
     assert peer.tokens == peer.sequences(0)[0].dialogue_size + len(rests) * max(rests)
+
+
+@pytest.mark.parametrize("model", [{}, helpers.LLAMA_LORA], ids=["gpt2", "llama-lora"])
+def test_both_sides_of_the_precision_benchmark_round_the_same_gradient(model, sample):
+    from benchmarks import precision
+
+    found = precision.compare(helpers.tiny(model), sample, rows=1, length=256)
+    assert found["float32_lengths_ratio"] == pytest.approx(1, abs=1e-4)
+    assert 1e-4 < found["ours"] < 0.1 and 1e-4 < found["autocast"] < 0.1
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path):
