@@ -1,6 +1,8 @@
 """Intervals and significance. Questions on one dialogue are not independent, so the dialogue is
 the unit throughout."""
 
+import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import ArrayLike
 
 _Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
 _RESAMPLES = 10_000
-_ROUNDING = 1e-9  # Means over seeds are fractions, and equal sums of them must count as equal.
+LEVEL = 0.05  # A p-value under this is called significant.
 
 
 class Comparison(NamedTuple):
@@ -43,22 +45,30 @@ def compare(
     """The first system's accuracy less the second's, on the same questions.
 
     Each holds, for every question, whether it was right, or the share of its seeds that were.
-    The 95% interval is a bootstrap over dialogues. The two-sided p-value comes from swapping the
-    systems within dialogues at random, which is exact if they are interchangeable.
+    The 95% interval is a bootstrap over dialogues. The two-sided p-value is exact: the share of
+    all ways to swap the systems within dialogues that leave a gap at least as wide.
     """
-    gains, sizes = _by_dialogue(np.asarray(first, float) - np.asarray(second, float), dialogues)
+    shares = np.asarray([first, second], float)
+    # In parts of a question that make every share whole, equal sums are exactly equal.
+    parts = math.lcm(*(Fraction(x).limit_denominator().denominator for x in np.unique(shares)))
+    gains, sizes = _by_dialogue(np.rint(parts * (shares[0] - shares[1])), dialogues)
     # Dialogues with the same gain and size are alike, so it is enough to draw how many of each.
-    (gain, size), count = np.unique(np.stack([gains, sizes]), axis=1, return_counts=True)
-    rng = np.random.default_rng(0)
-    drawn = rng.multinomial(len(gains), count / count.sum(), resamples)
+    (gain, size), count = np.unique([gains / parts, sizes], axis=1, return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(len(gains), count / count.sum(), resamples)
     low, high = np.quantile(drawn @ gain / (drawn @ size), [0.025, 0.975])
-    swapped = (2 * rng.binomial(count, 0.5, (resamples, len(count))) - count) @ gain
-    p_value = (1 + np.sum(np.abs(swapped) >= abs(gains.sum()) - _ROUNDING)) / (1 + resamples)
-    # Sampling cannot go below 1 / resamples, and a correction for many pairs needs to. Hoeffding's
-    # bound is never below the true value, so it takes over there.
-    if gains.any():
-        p_value = min(p_value, 2 * np.exp(-(gains.sum() ** 2) / (2 * gains @ gains)))
-    return Comparison(float(gains.sum() / sizes.sum()), (float(low), float(high)), float(p_value))
+    difference = float(gains.sum() / parts / sizes.sum())
+    return Comparison(difference, (float(low), float(high)), _swap_test(gains.astype(int)))
+
+
+def _swap_test(gains: np.ndarray) -> float:
+    """A gap is at least as wide exactly when one side wins no more than the loser did."""
+    loser = min(gains[gains > 0].sum(), -gains[gains < 0].sum())
+    chance = np.zeros(loser + 1)  # That one side has won each amount so far.
+    chance[0] = 1
+    for stake in np.abs(gains[gains != 0]).tolist():  # Convolves with a fair coin for each.
+        chance[stake:] += chance[:-stake]
+        chance /= 2
+    return min(1.0, 2 * float(chance.sum()))
 
 
 def holm(p_values: ArrayLike) -> list[float]:
