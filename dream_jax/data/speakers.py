@@ -1,7 +1,6 @@
 """Who speaks each turn, and whom a question is about."""
 
 import functools
-import hashlib
 import re
 import string
 from collections import Counter
@@ -13,9 +12,6 @@ GENDERS = {"M": "man", "Man": "man", "W": "woman", "F": "woman", "Woman": "woman
 USUAL_LABELS = {*GENDERS, "男", "女"}
 _MENTIONS = {"man": {"man", "boy", "he", "his"}, "woman": {"woman", "girl", "she", "her"}}
 _PRONOUNS = {"he", "his", "she", "her"}
-# One question of DREAM's dev split has a name and a pronoun, and every recorded result went by the
-# pronoun. It keeps that target, so that those results repeat. This is the SHA-256 of its text.
-_KEPT_FROM_DREAM = "2c27725b6fa6eef3a054b2fb3aa9af0d0e0e09e31a9fe338e9488de48a84ae60"
 
 _MAX_LABEL_WORDS = 4
 # Up to the first colon, ASCII or full-width, if no sentence punctuation comes before it.
@@ -94,7 +90,7 @@ def target_speaker(question: str, turns: Sequence[Turn]) -> str | None:
 
 def _pronouns_mean(name: str, question: str) -> bool:
     """True of "What does Bob want in his cup?", and false of "What does he think of Bob?"."""
-    if name in GENDERS or hashlib.sha256(question.encode()).hexdigest() == _KEPT_FROM_DREAM:
+    if name in GENDERS:
         return False
     subject = re.search(r"\bs?he\b", question, re.IGNORECASE)
     return not subject or _is_named(name, question[: subject.start()])

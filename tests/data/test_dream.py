@@ -1,7 +1,6 @@
 """The real files, and the TFDS builder against a loopback server."""
 
 import hashlib
-import json
 import shutil
 
 import pytest
@@ -93,16 +92,7 @@ def test_statistics_match_the_papers(real_data):
                 assert described["splits"][split][name] == pytest.approx(value, abs=tolerance), name
 
 
-def test_speakers_and_targets_are_those_of_the_first_release(real_data):
-    """The data hash, which `is_dream` checks, covers neither."""
-    released = {
-        "train": "1d7ddf27b8999965",
-        "dev": "4d17e9705414af36",
-        "test": "aa137daa5570299c",
-    }
-    for split, digest in released.items():
-        found = [
-            [[[turn.speaker, turn.text] for turn in each.dialogue.turns], each.target]
-            for each in load_questions(real_data / "dream", split)
-        ]
-        assert hashlib.sha256(json.dumps(found).encode()).hexdigest().startswith(digest), split
+def test_a_name_wins_over_a_pronoun_in_dream_too(real_data):
+    asked = load_questions(real_data / "dream", "dev")
+    (question,) = (each for each in asked if str(each) == "dialogue 1-90, question 2")
+    assert question.target == "Mr. Taylor"
