@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dream_jax.data.formats import answers
@@ -27,7 +27,7 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
 
     Given the file's `name`, it says how the file was read. `form` is that of the answers.
     """
-    found: list[tuple[Dialogue, str, tuple[str, ...]]] = []
+    found: list[tuple[Dialogue, str, tuple[str, ...], Mapping[str, Any]]] = []
     written: dict[int, answers.Written] = {}
     dialogues: dict[tuple[str, tuple[str, ...]], Dialogue] = {}
     notes: set[str] = set()
@@ -48,7 +48,7 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
                 written[len(found)] = answers.Written.of(record, options)
         except UserError as error:
             raise UserError(f"{record.where}: {error}") from None
-        found.append((dialogue, text, options))
+        found.append((dialogue, text, options, record.extra))
         notes.add(record.note)
 
     labels, notices = answers.decide(list(written.values()), form)
@@ -58,9 +58,11 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
         tell(f"{name}: {message}.", doubtful)
 
     questions, label_of, asked = [], dict(zip(written, labels, strict=True)), Counter[str]()
-    for n, (dialogue, text, options) in enumerate(found):
+    for n, (dialogue, text, options, extra) in enumerate(found):
         label, target = label_of.get(n), target_speaker(text, dialogue.turns)
-        questions.append(Question(dialogue, asked[dialogue.id], text, options, label, target))
+        questions.append(
+            Question(dialogue, asked[dialogue.id], text, options, label, target, extra)
+        )
         asked[dialogue.id] += 1
     return questions
 

@@ -74,3 +74,11 @@ def data_hash(questions: Sequence[Question]) -> str:
             digest.update(json.dumps([previous.id, *map(str, previous.turns)]).encode())
         digest.update(json.dumps([question.text, question.options, question.label]).encode())
     return digest.hexdigest()
+
+
+def extra_hash(questions: Sequence[Question]) -> str:
+    """Names the other columns, which only plug-ins read, and which `data_hash` leaves out."""
+    digest = hashlib.sha256()
+    for question in questions:
+        digest.update(json.dumps(dict(question.extra), sort_keys=True, default=str).encode())
+    return digest.hexdigest()

@@ -37,7 +37,7 @@ def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any]
             f"{source} has {len(drawn)} training dialogues with an answered question, and each "
             f"shot needs its own. Lower config.model.shots from {count}."
         )
-    shots = [dataclasses.asdict(each) for each in list(drawn.values())[:count]]
+    shots = [dataclasses.asdict(each) | {"extra": {}} for each in list(drawn.values())[:count]]
     return {"settings": settings, "questions": shots}
 
 

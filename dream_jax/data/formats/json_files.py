@@ -13,6 +13,16 @@ from dream_jax.errors import UserError
 _NOT_SPACE = re.compile(r"\S")
 
 
+class _Number(float):
+    """Keeps its spelling, so that an option 12.50 does not become 12.5."""
+
+    def __init__(self, spelling: str):
+        self.spelling = spelling
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
@@ -22,8 +32,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value and its line. JSON has one, and JSON Lines has many."""
-    # Numbers keep their spelling, so that an option 12.50 does not become 12.5.
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=str)
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number)
     line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
@@ -45,7 +54,7 @@ def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
 
 def _is_dream_entry(value: Any) -> bool:
     match value:
-        case [_, list(), str() | int() | None]:
+        case [_, list(), str() | int() | float() | None]:
             return True
     return False
 

@@ -1,7 +1,7 @@
 """Makes records of a file's rows. Every format passes through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dream_jax.data.formats.cells import is_blank, text_of, unpack_list
@@ -29,6 +29,7 @@ class Record:
     numbered_from: int | None = None  # The first option's column, if those are numbered.
     marks: Sequence[str] = ()  # The labels, such as A or 1, that the row gives its options.
     note: str = ""  # What the user should know of how the columns were read.
+    extra: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Rows:
     def record(self, row: Mapping[str, Any], where: str) -> Record:
         try:
             layout = find_layout(tuple(row), self.reading)
-            columns = {field: layout.column(field, row) for field in FIELDS}
-            values = {field: row[name] if name else None for field, name in columns.items()}
+            columns = {each: layout.column(each, row) for each in FIELDS}
+            values = {each: row[name] if name else None for each, name in columns.items()}
             values["choice"], marks = _options(values["choice"], row, layout)
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
@@ -64,6 +65,7 @@ class Rows:
             values["dialogue"] = NO_DIALOGUE
         if not layout.places["question"]:
             values["question"] = NO_QUESTION
+        read = {*columns.values(), *layout.option_columns}
         return Record(
             where,
             **values,
@@ -73,6 +75,7 @@ class Rows:
             marks=marks,
             numbered_from=layout.numbered_from,
             note=note_on(layout, tuple(columns.values())),
+            extra={k: v for k, v in row.items() if k and k not in read and not is_blank(v)},
         )
 
 
