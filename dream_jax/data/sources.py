@@ -17,11 +17,12 @@ from dream_jax.errors import UserError, unknown_name
 from dream_jax.storage import files
 
 SPLITS = ("train", "dev", "test")
+SAMPLE = Path(__file__).parent / "sample"
 
 
 def data_path(data: files.PathLike) -> epath.Path:
     name, _ = _name_and_options(data)
-    path = files.as_path(Path(__file__).parent / "sample" if name == "sample" else name)
+    path = files.as_path(SAMPLE if name == "sample" else name)
     if not path.exists():
         raise UserError(f"There is no data at '{name}'. Name a file, a folder, sample or dream.")
     return path
