@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,20 +42,48 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """One score per option. `truncated` says that the system read only part of the dialogue."""
+    """A scorer gives the first two fields, and `System.answer` adds the others."""
 
-    scores: tuple[float, ...]
-    truncated: bool = False
+    scores: tuple[float, ...]  # One for each option.
+    truncated: bool = False  # The system read only part of the dialogue.
+    tie_order: tuple[int, ...] = ()
+    probabilities: tuple[float, ...] | None = None  # None if the scores stand for none.
+    evidence: tuple[float, ...] | None = None  # For each turn, if it was asked for.
 
     @property
     def prediction(self) -> int:
-        """The index of the highest score. The first option wins a tie."""
-        return self.scores.index(max(self.scores))
+        return choose(self.scores, self.tie_order or range(len(self.scores)))
+
+
+def choose(scores: Sequence[float], tie_order: Sequence[int]) -> int:
+    """Every system's answer: the option with the highest score, or of several the first in
+    `tie_order`."""
+    return min(leaders(scores), key=tie_order.index)
+
+
+def leaders(scores: Sequence[float]) -> list[int]:
+    """The options with the highest score, to within float32's rounding, which depends on where
+    an option stands."""
+    top = max(scores)
+    return [n for n, x in enumerate(scores) if math.isclose(x, top, rel_tol=1e-6, abs_tol=1e-5)]
+
+
+def tie_order(question: Question) -> tuple[int, ...]:
+    """The options by a hash of their text, which favours no place, length or letter.
+
+    Copies of one text are one answer, so the copy that the label names stands for them.
+    """
+
+    def lot(n: int) -> tuple[bytes, bool]:
+        text = f"{question.text}\n{question.options[n]}".encode(errors="surrogatepass")
+        return hashlib.sha256(text).digest(), n != question.label
+
+    return tuple(sorted(range(len(question.options)), key=lot))
 
 
 def accuracy(questions: Sequence[Question], answers: Sequence[Answer]) -> float:
     pairs = zip(questions, answers, strict=True)
-    return sum(answer.prediction == question.label for question, answer in pairs) / len(questions)
+    return sum(choose(a.scores, tie_order(q)) == q.label for q, a in pairs) / len(questions)
 
 
 def without_dialogues(questions: Sequence[Question]) -> list[Question]:
