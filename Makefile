@@ -4,7 +4,7 @@ RUN ?= runs/quickstart
 OUT ?= speed.json
 KILLS ?= 20
 
-.PHONY: quickstart test lint bench soak requirements
+.PHONY: quickstart test lint bench offline soak requirements
 
 quickstart: .venv/installed
 	$(BIN)/dream-jax train --config=quickstart --data=sample --workdir="$(RUN)"
@@ -29,6 +29,20 @@ lint: .venv/dev
 bench: .venv/harness
 	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make bench DATA=folder))
 	$(BIN)/python -m benchmarks.speed --data="$(DATA)" --output="$(OUT)" $(if $(PARTS),--parts=$(PARTS))
+
+# For a GPU machine with no network, which has Python 3.12, JAX 0.11, optax, PyTorch, transformers
+# and PEFT. It may lack these packages, or hold a release that we cannot use. There, run
+#   PYTHONPATH=offline python3 -m benchmarks.gpu --data=offline/dream --output=gpu.json
+PACKED := etils filelock importlib-resources orbax-checkpoint platformdirs protobuf rapidfuzz tensorboardx
+offline:
+	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make offline DATA=folder))
+	rm -rf offline
+	@# Flax before 0.12.10 fails to import under JAX 0.11.2.
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target offline --only-binary=:all: \
+		--python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+		flax==0.12.10 $(foreach name,$(PACKED),$(shell grep -o '^$(name)==[^ ]*' requirements.txt))
+	mkdir offline/dream
+	cp $(foreach split,train dev test,"$(DATA)/$(split).json") offline/dream
 
 soak: .venv/installed
 	$(BIN)/python -m benchmarks.soak --kills=$(KILLS)

@@ -73,20 +73,22 @@ class Workload:
 
 
 def compare(
-    config: Config, questions: Sequence[Question], rounds: int, batches: int, compile_peer: bool
+    config: Config, questions: Sequence[Question], rounds: int, batches: int, training_only: bool
 ) -> dict[str, Any]:
     """A round trains on `batches` batches and scores twice as many. Ratios are per round."""
     work = Workload(config, questions)
-    training, scoring = work.draw(rounds, batches), work.draw(rounds, 2 * batches)
+    training = work.draw(rounds, batches)
+    scoring = [] if training_only else work.draw(rounds, 2 * batches)
+    trained, scored = ([plan for each in some for plan in each] for some in (training, scoring))
     found: dict[str, list[float]] = defaultdict(list)
     with (
         closing(Isolated("benchmarks.ours:Ours", config, questions)) as ours,
         closing(Isolated("benchmarks.peer:Peer", config, questions)) as peer,
     ):
-        peer("tokenise", work.questions([plan for each in training + scoring for plan in each]))
+        peer("tokenise", work.questions(trained + scored))
         warm = {
-            "ours": ours("warm_up", [plan for each in training + scoring for plan in each]),
-            "torch": peer("warm_up", work.questions(training[0]), compile_peer),
+            "ours": ours("warm_up", trained, scored),
+            "torch": peer("warm_up", work.questions(trained)),
         }
         for plans in scoring:
             asked = work.questions(plans)
@@ -113,6 +115,8 @@ def compare(
                 "share_of_matmul_rate": work.useful_flop(plans) / seconds / rate,
             }.items():
                 found[name].append(value)
+            if peak := ours("peak_rate"):
+                found["share_of_peak"].append(work.useful_flop(plans) / seconds / peak)
         for name, side in (("ours", ours), ("torch", peer)):
             warm[name] |= {
                 "peak_gib": side.peak_gib(),
@@ -134,9 +138,9 @@ def compare(
         "spread": spreads,
         **warm,
         "workload": {
-            "train": per_question([plan for each in training for plan in each]),
-            "eval": per_question([plan for each in scoring for plan in each]),
-            "epoch": per_question(work.plans),
+            name: per_question(plans)
+            for name, plans in {"train": trained, "eval": scored, "epoch": work.plans}.items()
+            if plans
         },
         "flop_formula": FLOP_FORMULA,
     }

@@ -1,6 +1,7 @@
-"""The first thing to run on a real GPU: checks the kernels, trains two recipes, and times the peer.
+"""The first thing to run on a real GPU: checks the kernels, trains, and times PyTorch.
 
-It needs no network. The weights are random, and the tokenizer is trained on the data.
+It needs no network. The weights are random, and the tokenizer is trained on the data. A part that
+fails is recorded, and the others still run.
 
 Example:
   python -m benchmarks.gpu --data=FOLDER --output=gpu.json
@@ -9,12 +10,11 @@ Example:
 import argparse
 import json
 import os
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -22,68 +22,79 @@ from typing import Any
 from tokenizers.implementations import ByteLevelBPETokenizer
 
 import dream_jax
-from benchmarks import decoder_speed
-from benchmarks.measuring import Isolated
+from benchmarks import ask, decoder_speed, train_command
+from benchmarks.measuring import Isolated, versions
 from dream_jax.choice.backbone import BUILT_IN
-from dream_jax.config import Config, flatten
 from dream_jax.data.types import Question
 
-PARTS = ("checks", "ftlmpp", "peer", "gpu", "ftlmpp_fused")
+PARTS = ("checks", "gpu", "lora", "ask", "peer", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"
+# Each recipe's shapes, their toy form, and the type that its real weights are stored in.
+_BACKBONES = {
+    "ftlmpp": ("gpt2", "tiny-gpt2", "float32"),
+    "gpu": ("qwen3-1.7b", "tiny-llama", "bfloat16"),
+}
 
 
-def write_backbone(folder: Path, shape: dict[str, Any], questions: Sequence[Question]) -> str:
-    texts = {str(turn) for question in questions for turn in question.dialogue.turns}
-    texts |= {" ".join([question.text, *question.options]) for question in questions}
+def write_backbone(
+    folder: Path, shape: dict[str, Any], dtype: str, questions: Sequence[Question]
+) -> None:
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        config = transformers.AutoConfig.for_model(**shape)
+        transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(shape))
+    texts = {f"{turn}\n" for question in questions for turn in question.dialogue.turns}
+    texts |= {f"Question: {each.text}\nAnswer: {' '.join(each.options)}" for each in questions}
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(iter(sorted(texts)), shape["vocab_size"], show_progress=False)
-    folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "config.json").write_text(json.dumps(shape))
-    return str(folder)
-
-
-def train(config: Config, data: str, workdir: Path) -> dict[str, Any]:
-    """Runs the `train` command itself. Medians leave out the few steps that compile."""
-    flags = [f"--config.{key}={value}" for key, value in flatten(config).items()]
-    flags += [f"--config={config.name}", f"--data={data}", f"--workdir={workdir}"]
-    subprocess.run([sys.executable, "-m", "dream_jax.launch.main", "train", *flags], check=True)
-    records = list(map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines()))
-    steps = [record for record in records if "loss" in record]
-    names = [k for k in ("seconds", "tokens_per_second", "fill", "mfu") if k in steps[-1]]
-    return {name: statistics.median(step[name] for step in steps) for name in names} | {
-        "memory_gib": steps[-1].get("memory_gib"),
-        "losses": [step["loss"] for step in steps],
-    }
 
 
 def measure(
-    data: str, folder: Path, parts: Sequence[str], tiny: bool, rows: int = 32
+    data: str, folder: Path, parts: Sequence[str], tiny: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     questions = dream_jax.load_questions(data, "train")
+    sizes: dict[str, Any] = {"train.rows": 2, "train.row_length": 256} if tiny else {}
+    settings = {name: {"model.backbone": str(folder / name)} | sizes for name in _BACKBONES}
+    settings["ftlmpp"].setdefault("train.rows", 32)
 
-    def recipe(name: str, shape: str, toy: str, settings: dict[str, Any]) -> Config:
-        sizes = BUILT_IN[toy] if tiny else json.loads((_SHAPES / shape / "config.json").read_text())
-        settings = {"train.max_steps": 30, "train.eval_questions": 50} | settings
-        if tiny:
-            settings |= {"train.max_steps": 2, "train.rows": 2, "train.row_length": 256}
-        settings["model.backbone"] = write_backbone(folder / shape, sizes, questions)
-        return dream_jax.load_config(name, settings | {"model.pretrained": False})
+    def write(name: str) -> None:
+        real, toy, dtype = _BACKBONES[name]
+        shape = BUILT_IN[toy] if tiny else json.loads((_SHAPES / real / "config.json").read_text())
+        Isolated("benchmarks.gpu:write_backbone", folder / name, shape, dtype, questions).close()
 
-    ftlmpp = recipe("ftlmpp", "gpt2", "tiny-gpt2", {"train.rows": rows})
-    lora = recipe("gpu", "qwen3-1.7b", "tiny-llama", {})
-    fused = dream_jax.load_config("ftlmpp", flatten(ftlmpp) | {"model.attention_dropout": 0})
+    def check(name: str) -> dict[str, Any]:
+        config = dream_jax.load_config(name, settings[name])
+        with closing(Isolated("benchmarks.gpu_checks:Checks", config, questions)) as checks:
+            return checks("run")
+
+    def run(part: str) -> dict[str, Any]:
+        name = "gpu" if part in ("gpu", "lora", "ask") else "ftlmpp"
+        if part == "checks":
+            with ThreadPoolExecutor() as pool:  # Nothing in it is timed.
+                found = dict(zip(settings, pool.map(check, settings), strict=True))
+            return found | {"passed": all(each["passed"] for each in found.values())}
+        if part == "ask":
+            return ask.compare(name, settings[name], questions, 1 if tiny else 9)
+        if part in ("lora", "peer"):
+            config, effort = dream_jax.load_config(name, settings[name]), 1 if tiny else 3
+            return decoder_speed.compare(config, questions, effort, effort, part == "lora")
+        short = {"train.max_steps": 2 if tiny else 30, "train.eval_questions": 50}
+        fused = {"model.attention_dropout": 0} if part == "ftlmpp_fused" else {}
+        return train_command.measure(name, settings[name] | short | fused, data)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, settings))
     for part in parts:
         start = time.perf_counter()
-        if part == "checks":
-            with closing(Isolated("benchmarks.gpu_checks:Checks", questions, folder)) as checks:
-                found = checks("run", {"ftlmpp": ftlmpp} | ({} if tiny else {"gpu": lora}))
-        elif part == "peer":
-            effort = (1, 1) if tiny else (3, 3)
-            found = decoder_speed.compare(ftlmpp, questions, *effort, compile_peer=not tiny)
-        else:
-            config = {"ftlmpp": ftlmpp, "gpu": lora, "ftlmpp_fused": fused}[part]
-            found = train(config, data, folder / f"run-{part}")
+        try:
+            found = run(part)
+        except Exception:
+            found = {"passed": False, "error": traceback.format_exc()}
         yield part, found | {"wall_seconds": time.perf_counter() - start}
 
 
@@ -91,23 +102,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="sample", help="A folder with DREAM's three JSON files.")
     parser.add_argument("--output", type=Path, required=True, help="Written after each part.")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:4])
-    parser.add_argument("--rows", type=int, nargs="+", default=[32], help="The largest is used.")
-    parser.add_argument("--peak_tflops", type=float, default=989, help="An H100's, in bfloat16.")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:5])
     parser.add_argument("--tiny", action="store_true", help="A toy size, to try this on a CPU.")
-    arguments, results = parser.parse_args(), {}
+    arguments, results = parser.parse_args(), {"machine": versions()}
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the card.
-        # So that the peer's part finds the steps that `train` has compiled.
+        # So that `lora` finds the steps that `gpu` has compiled.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{folder}/compiled")
-        sizes = arguments.tiny, max(arguments.rows)
-        for part, found in measure(arguments.data, Path(folder), arguments.parts, *sizes):
-            if part == "peer":
-                found["share_of_peak"] = found["useful_gflops"] / arguments.peak_tflops / 1e3
+        for part, found in measure(arguments.data, Path(folder), arguments.parts, arguments.tiny):
             results[part] = found
             arguments.output.write_text(json.dumps(results, indent=2) + "\n")
-    print(json.dumps(results, indent=2))
-    raise SystemExit(not results.get("checks", {}).get("passed", True))
+            print(part, json.dumps(found), found.get("error", ""), flush=True)
+    if failed := [part for part, found in results.items() if not found.get("passed", True)]:
+        raise SystemExit(f"These parts failed: {' '.join(failed)}. See {arguments.output}.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,27 +26,27 @@ def _distance(ours: dict[str, Any], reference: dict[str, Any]) -> float:
 class Checks:
     """For a process of its own, which frees the device's memory when it ends."""
 
-    def __init__(self, questions: Sequence[Question], folder: Path):
+    def __init__(self, config: Config, questions: Sequence[Question]):
+        self.config = config
         self.asked = sorted(questions, key=lambda each: len(each.dialogue.turns))[:6]
-        self.folder = folder
 
-    def run(self, configs: Mapping[str, Config]) -> dict[str, Any]:
+    def run(self) -> dict[str, Any]:
         cases = [("float32", "xla"), ("bfloat16", "xla")]
         cases += [("bfloat16", "cudnn")] * (jax.default_backend() == "gpu")
-        errors = {name: self._errors(config, cases) for name, config in configs.items()}
-        passed = all(
-            each[f"{dtype} {kernel}"] < _LIMITS[dtype]
-            for each in errors.values()
-            for dtype, kernel in cases
-        )
+        source = Path(self.config.model.backbone)
+        with tempfile.TemporaryDirectory() as short:
+            # Two layers have every kernel, and compile in seconds.
+            shape = json.loads((source / "config.json").read_text()) | {"num_hidden_layers": 2}
+            Path(short, "config.json").write_text(json.dumps(shape))
+            shutil.copy(source / "tokenizer.json", short)
+            own = {"model.backbone": short, "model.pretrained": False, "model.dropout": 0}
+            errors = self._errors(flatten(self.config) | own, cases)
+        passed = all(errors[f"{dtype} {kernel}"] < _LIMITS[dtype] for dtype, kernel in cases)
         return {"device": jax.devices()[0].device_kind, "gradient_errors": errors, "passed": passed}
 
-    def _errors(self, config: Config, cases: Sequence[tuple[str, str]]) -> dict[str, float]:
-        # Two layers have every kernel, and compile in seconds.
-        short = shutil.copytree(config.model.backbone, self.folder / f"short-{config.name}")
-        shape = json.loads((short / "config.json").read_text()) | {"num_hidden_layers": 2}
-        (short / "config.json").write_text(json.dumps(shape))
-        settings = flatten(config) | {"model.backbone": str(short), "model.dropout": 0}
+    def _errors(
+        self, settings: dict[str, Any], cases: Sequence[tuple[str, str]]
+    ) -> dict[str, float]:
         engines = [
             helpers.make_engine(unflatten(settings | {"model.dtype": d, "model.attention": k}))
             for d, k in cases

@@ -1,7 +1,10 @@
 """Timing, memory, and a process of its own for each thing measured."""
 
+import importlib.metadata
 import multiprocessing
+import os
 import pkgutil
+import platform
 import resource
 import statistics
 import sys
@@ -10,7 +13,14 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+MAXRSS_IN_A_GIB = 2**30 if sys.platform == "darwin" else 2**20
+
 _subject: Any = None  # In a worker process, what it measures.
+
+
+def versions() -> dict[str, Any]:
+    libraries = {x: importlib.metadata.version(x) for x in ("jax", "torch", "transformers", "peft")}
+    return {"cores": os.cpu_count(), "kind": platform.machine(), **libraries}
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:
@@ -33,8 +43,7 @@ def _peak_gib() -> float:
         with open("/proc/self/status") as status:
             return next(int(x.split()[1]) for x in status if x.startswith("VmHWM")) / 2**20
     except FileNotFoundError:
-        unit = 2**30 if sys.platform == "darwin" else 2**20
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MAXRSS_IN_A_GIB
 
 
 class Isolated:

@@ -12,6 +12,7 @@ from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.systems import new_learner
 from dream_jax.training import allocator
+from dream_jax.training.chips import CHIPS
 from dream_jax.training.engine import Engine
 
 
@@ -30,15 +31,18 @@ class Ours:
         scalars = np.uint32(0), np.uint32(self.step), np.float32(config.learning_rate)
         return self.state, self.frozen, batch, *scalars
 
-    def warm_up(self, plans: Sequence[BatchPlan]) -> dict[str, float]:
-        """Compiles every shape, with no persistent cache, and takes one step."""
+    def warm_up(
+        self, trained: Sequence[BatchPlan], scored: Sequence[BatchPlan]
+    ) -> dict[str, float]:
+        """Compiles every shape, and takes one step."""
         start = time.perf_counter()
-        for plan in {(plan.size, plan.length): plan for plan in plans}.values():
+        for plan in {(plan.size, plan.length): plan for plan in trained}.values():
             self.engine.train_step.lower(*self._arguments(plan)).compile()
+        for plan in {(plan.size, plan.length): plan for plan in scored}.values():
             batch = self.engine.batch(self.examples, plan)
             self.engine.score_step.lower(self.state.params | self.frozen, batch).compile()
         seconds = time.perf_counter() - start
-        self.train(plans[:1])
+        self.train(trained[:1])
         return {"compile_seconds": seconds}
 
     def train(self, plans: Sequence[BatchPlan]) -> None:
@@ -71,6 +75,11 @@ class Ours:
             (matrix @ matrix).block_until_ready()
             seconds.append(time.perf_counter() - start)
         return 2 * size**3 / min(seconds)
+
+    def peak_rate(self) -> float:
+        """The chip's published FLOP/s in bfloat16, or 0 if it is not one that we know."""
+        kind = self.engine.device.device_kind
+        return sum(chip.tflops * 1e12 for chip in CHIPS.values() if kind in chip.kinds)
 
     def device_peak_bytes(self) -> int:
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)

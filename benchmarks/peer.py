@@ -28,6 +28,7 @@ from tests.plain_decoder import sequences
 # smaller passes wherever padding would exceed this share. On a GPU, large passes matter more.
 _MAX_PADDING = {"cpu": 0.08, "cuda": 0.25}
 _MAX_TOKENS = {"cpu": 2048, "cuda": 32_768}
+_MAX_STATES = 3.6e8  # Tokens x width x layers: about 20 GB, which leaves our side room on a GPU.
 
 
 def _tensor(value: np.ndarray) -> torch.Tensor:
@@ -65,6 +66,8 @@ class Peer:
             raise ValueError("The peer freezes layers only under LoRA with no speaker embedding.")
         self.config, self.labels = config, [question.label for question in questions]
         learner = DecoderLearner(config, load_backbone(config), jax.devices("cpu")[0])
+        arch = learner.backbone.architecture
+        self.max_tokens = min(_MAX_TOKENS[self.device], _MAX_STATES / arch.width / arch.layers)
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
         values = dict(learner.initial_values()) | dict(changed or {})
         with torch.device(self.device):
@@ -125,7 +128,7 @@ class Peer:
         for item in sorted(items, key=lambda item: max(lengths(item))):
             sizes = [n for each in [*held, item] for n in lengths(each)]
             area = len(sizes) * max(sizes)
-            too_large = area > _MAX_TOKENS[self.device]
+            too_large = area > self.max_tokens
             if held and (too_large or area > sum(sizes) * (1 + _MAX_PADDING[self.device])):
                 yield held
                 held = []
@@ -215,38 +218,40 @@ class Peer:
         for question in questions:
             self.sequences(question)
 
-    def warm_up(self, questions: Sequence[int], try_compiling: bool) -> dict[str, Any]:
+    def warm_up(self, questions: Sequence[int]) -> dict[str, Any]:
         """Compiles each block and the loss, and keeps that if a pass is then faster."""
-        allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
-        some = max(self._passes(questions, self._lengths), key=len)
+        passes = sorted(self._passes(questions, self._lengths), key=len, reverse=True)
+        if self.device == "cpu":
+            allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+            passes = [passes[0][:2]]  # Each takes seconds.
 
-        def seconds() -> float:
+        def seconds(some: Sequence[int]) -> float:
             start = time.perf_counter()
             self._backward(some, 1)
             self._synchronise()
             return time.perf_counter() - start
 
         self.model.train()
-        seconds()
-        report: dict[str, Any] = {"compiled": False, "compile_seconds": 0.0}
-        if try_compiling:
-            eager = seconds()
+        seconds(passes[0])
+        eager = seconds(passes[0])
+        for block in self.blocks:
+            block.forward = torch.compile(block.forward, dynamic=True)
+        self.lm_losses = torch.compile(_lm_losses, dynamic=True)
+        first, compiled = sum(map(seconds, passes)), seconds(passes[0])
+        # A later shape that needs another compilation must not pay for it while it is timed.
+        torch.compiler.set_stance("eager_on_recompile")
+        if compiled >= eager:
+            self.lm_losses = _lm_losses
             for block in self.blocks:
-                block.forward = torch.compile(block.forward, dynamic=True)
-            self.lm_losses = torch.compile(_lm_losses, dynamic=True)
-            first, compiled = seconds(), seconds()
-            report = {"compiled": compiled < eager, "compile_seconds": first - compiled}
-            report["compiled_speedup"] = eager / compiled
-            # A later shape that needs another compilation must not pay for it while it is timed.
-            torch.compiler.set_stance("eager_on_recompile")
-            if compiled >= eager:
-                self.lm_losses = _lm_losses
-                for block in self.blocks:
-                    del block.forward
+                del block.forward
         self.optimizer.zero_grad(set_to_none=False)
         self.optimizer.step()  # Allocates its state.
         self.optimizer.zero_grad()
-        return report
+        return {
+            "compiled": compiled < eager,
+            "compile_seconds": first - compiled * len(passes),
+            "compiled_speedup": eager / compiled,
+        }
 
     def train(self, questions: Sequence[int], updates: int) -> int:
         self.model.train()

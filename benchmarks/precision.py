@@ -11,6 +11,7 @@ import argparse
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -109,7 +110,9 @@ def compare(
     }
 
 
-def measure(data: str, models: Sequence[str] = tuple(MODELS), rows: int = 2) -> dict[str, Any]:
+def measure(
+    data: str | Path, models: Sequence[str] = tuple(MODELS), rows: int = 2
+) -> dict[str, Any]:
     runtime.use_compilation_cache()
     questions, found = dream_jax.load_questions(data, "train")[:500], {}
     for name in models:

@@ -5,25 +5,33 @@ Example:
 """
 
 import argparse
-import importlib.metadata
 import json
-import os
-import platform
 from pathlib import Path
 from typing import Any
 
 import dream_jax
-from benchmarks import decoder_speed, harness, host_speed
+from benchmarks import ask, decoder_speed, harness, host_speed, measuring, train_command
 
-PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora", "harness")
+PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora", "ask", "memory", "precision", "harness")
 
 
-def measure(part: str, data: Path, rounds: int, batches: int) -> dict[str, Any]:
+def measure(part: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    data, rounds = arguments.data, arguments.rounds
+    backbone = {"model.backbone": arguments.backbone} if arguments.backbone else {}
     if part in ("ftlmpp", "lora"):
-        config = dream_jax.load_config("cpu" if part == "lora" else part)
-        questions = dream_jax.load_questions(data, "train")
-        found = decoder_speed.compare(config, questions, rounds, batches, compile_peer=True)
+        config = dream_jax.load_config("cpu" if part == "lora" else part, backbone)
+        questions, effort = dream_jax.load_questions(data, "train"), (rounds, arguments.batches)
+        found = decoder_speed.compare(config, questions, *effort, arguments.training_only)
         return {"lora": found} if part == "lora" else found
+    if part == "ask":
+        return {"ask": ask.compare("cpu", backbone, dream_jax.load_questions(data, "dev"), rounds)}
+    if part == "memory":
+        short = backbone | {"train.max_steps": max(rounds, 2), "train.eval_questions": 1}
+        return {"memory": train_command.measure("overnight", short, data, arguments.tree)}
+    if part == "precision":
+        from benchmarks import precision  # It brings PyTorch into this process.
+
+        return {"precision": precision.measure(data, rows=2 * rounds)}
     if part == "scorer":
         ratio = host_speed.scorer_vs_loops(data, 2 * rounds + 1)
         whole = {name: host_speed.whole_process(data, name, rounds) for name in ("dsw", "dswpp")}
@@ -47,20 +55,21 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="DREAM's three JSON files.")
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--parts", default=",".join(PARTS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="For `memory`, the steps.")
     parser.add_argument("--batches", type=int, default=2, help="Trained on in each round.")
+    parser.add_argument("--training_only", action="store_true", help="For `ftlmpp` and `lora`.")
+    parser.add_argument("--backbone", help="In place of that of `ftlmpp`, `lora`, `ask`, `memory`.")
+    parser.add_argument("--tree", type=Path, help="Another checkout, for `memory` to run.")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts.split(",")) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {PARTS}")
-    versions = {name: importlib.metadata.version(name) for name in ("jax", "torch", "transformers")}
-    results = {"machine": {"cores": os.cpu_count(), "kind": platform.machine(), **versions}}
+    results: dict[str, Any] = {"machine": measuring.versions()}
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     for part in arguments.parts.split(","):
         print(f"Measuring {part}...", flush=True)
-        results |= measure(part, arguments.data, arguments.rounds, arguments.batches)
+        results |= (found := measure(part, arguments))
         arguments.output.write_text(json.dumps(results, indent=2) + "\n")
-    medians = results | {f"lora.{k}": v for k, v in results.get("lora", {}).items()}
-    print(json.dumps({k: v for k, v in medians.items() if isinstance(v, float)}, indent=2))
+        print(json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":

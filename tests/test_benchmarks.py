@@ -1,8 +1,12 @@
 """That the benchmarks compare like with like. Nothing here asserts a speed."""
 
+import pkgutil
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
+from benchmarks.measuring import Isolated
 from tests import helpers
 
 pytest.importorskip("torch", reason="install the torch extra")
@@ -54,18 +58,35 @@ def test_both_sides_of_the_precision_benchmark_round_the_same_gradient(model, sa
     assert 1e-4 < found["ours"] < 0.1 and 1e-4 < found["autocast"] < 0.1
 
 
-def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path):
-    from benchmarks import gpu
+class InProcess(Isolated):
+    """A new process would spend most of the test on its imports."""
 
-    results = dict(gpu.measure("sample", tmp_path, ["checks", "gpu", "peer"], tiny=True))
-    assert results["checks"]["passed"], results["checks"]
-    assert results["checks"]["gradient_errors"]["ftlmpp"]["bfloat16 xla"] > 1e-4
-    assert len(results["gpu"]["losses"]) == 2 and 0.5 < results["gpu"]["fill"] <= 1
-    found = results["peer"]
-    assert found["gain_from_packing"] > 2
-    assert found["train_vs_torch"] == pytest.approx(
-        found["gain_from_packing"] * found["gain_from_step"]
-    )
+    def __init__(self, name, *arguments):
+        self.subject = pkgutil.resolve_name(name)(*arguments)
+
+    def timed(self, method, *arguments):
+        return 1.0, getattr(self.subject, method)(*arguments)
+
+    def peak_gib(self):
+        return 0.0
+
+    def close(self):
+        pass
+
+
+def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path, monkeypatch):
+    from benchmarks import ask, decoder_speed, gpu
+
+    for module in (gpu, ask, decoder_speed):
+        monkeypatch.setattr(module, "Isolated", InProcess)
+    monkeypatch.setattr(gpu, "ThreadPoolExecutor", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr("torch.compile", lambda function, **_: function)  # It takes a minute.
+    monkeypatch.setattr("dream_jax.training.allocator.keep_freed_memory", lambda **_: None)
+    results = dict(gpu.measure("sample", tmp_path, ["checks", "lora", "ask"], tiny=True))
+    assert not [each for each in results.values() if not each.get("passed", True)]
+    assert results["checks"]["gpu"]["gradient_errors"]["bfloat16 xla"] > 1e-4
+    assert results["lora"]["gain_from_packing"] > 2
+    assert results["ask"]["difference"]["high"] < 1e-3
 
 
 def test_the_papers_recipe_follows_pytorchs_loss_for_a_hundred_steps(tmp_path, sample):
