@@ -9,7 +9,6 @@ import numpy as np
 from dream_jax.config import Config, Is, tagged
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError
-from dream_jax.evaluation.predictions import Prediction
 from dream_jax.storage import files
 from dream_jax.storage.runs import Checkpoint
 
@@ -18,16 +17,20 @@ FILE = "calibration.json"  # In the step's folder, so that it travels with the w
 LOWEST, HIGHEST = 0.01, 100.0
 
 
-def fit(rows: Sequence[Prediction]) -> dict[str, float]:
+def probabilities(scores: Sequence[float], temperature: float) -> list[float]:
+    scaled = np.divide(scores, temperature)
+    return np.exp(scaled - np.logaddexp.reduce(scaled)).tolist()
+
+
+def fit(scores: Sequence[Sequence[float]], labels: Sequence[int]) -> dict[str, float]:
     """The temperature with the least cross-entropy, and what it changes."""
     from scipy.optimize import brentq  # Takes a while, and loading a checkpoint needs none of it.
     from scipy.special import log_softmax
 
     # Each score less the right option's. A question with fewer options is filled up.
-    margins = np.full((len(rows), max(len(row.scores) for row in rows)), -np.inf)
-    for margin, row in zip(margins, rows, strict=True):
-        margin[: len(row.scores)] = np.subtract(row.scores, row.scores[row.label or 0])
-    labels = [row.label for row in rows]
+    margins = np.full((len(scores), max(map(len, scores))), -np.inf)
+    for margin, row, label in zip(margins, scores, labels, strict=True):
+        margin[: len(row)] = np.subtract(row, row[label])
 
     def slope(temperature: float) -> float:
         """Of the loss against 1 / temperature, in which it is convex."""
@@ -45,7 +48,7 @@ def fit(rows: Sequence[Prediction]) -> dict[str, float]:
     found = {"temperature": temperature}
     for when, divisor in (("before", 1), ("after", temperature)):
         logs = log_softmax(margins / divisor, 1)
-        found[f"loss_{when}"] = float(-logs[range(len(rows)), labels].mean())
+        found[f"loss_{when}"] = float(-logs[range(len(labels)), labels].mean())
         found[f"confidence_{when}"] = float(np.exp(logs.max(1)).mean())
     return found
 

@@ -7,36 +7,49 @@ from typing import Literal
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from dream_jax.data.types import choose
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Predictions, check_same_data
 
 
 def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> Predictions:
-    """Probabilities are the softmax of a member's scores, over its temperature if it has one.
+    """Under `mean`, an option scores the log of its mean probability.
 
-    Under `vote` an option scores its votes plus its mean probability, which settles ties. Under
-    `mean` it scores the log of that probability.
+    Under `vote` it scores its votes plus half that probability, which settles a tie. A member
+    without probabilities only votes.
     """
-    if len(members) < 2:
-        raise UserError("An ensemble needs at least two prediction folders, with commas between.")
     check_same_data(members)
+    scaled = [member for member in members if member.has_probabilities]
+    if mode == "mean" and len(scaled) < len(members):
+        names = ", ".join(member.name for member in members if not member.has_probabilities)
+        raise UserError(
+            f"The scores of {names} stand for no probabilities, which a mean needs. Leave that "
+            "out, or use --mode=vote. A rule-based system gains them with train, then calibrate."
+        )
     combined = []
-    temperatures = [[member.metrics.get("temperature", 1)] for member in members]
-    for rows in zip(*(member.rows for member in members), strict=True):
-        logits = np.divide([row.scores for row in rows], temperatures)
-        scores = logsumexp(log_softmax(logits, 1), 0) - np.log(len(rows))
+    for n, rows in enumerate(zip(*(member.rows for member in members), strict=True)):
+        scores = np.zeros(len(rows[0].scores))
+        if scaled:
+            logits = [np.divide(m.rows[n].scores, m.metrics.get("temperature", 1)) for m in scaled]
+            scores = logsumexp(log_softmax(logits, 1), 0) - np.log(len(scaled))
         if mode == "vote":
             votes = np.bincount([row.prediction for row in rows], minlength=len(scores))
-            scores = votes + np.exp(scores)
-        truncated = any(row.truncated for row in rows)
+            scores = votes + (np.exp(scores) / 2 if scaled else scores)
+        # Rows that format 1 wrote have the options' own order, which is the least of all.
+        order = max(tuple(row.tie_order) for row in rows)
         combined.append(
             dataclasses.replace(
                 rows[0],
                 scores=scores.tolist(),
-                prediction=int(scores.argmax()),
-                truncated=truncated,
+                prediction=choose(scores.tolist(), order),
+                truncated=any(row.truncated for row in rows),
+                tie_order=order,
+                evidence=None,
             )
         )
     provenance = {key: members[0].metrics[key] for key in ("data_hash", "data", "split")}
-    provenance |= {"name": "ensemble", "config": {"system": "ensemble", "mode": mode}}
+    provenance |= {"name": "ensemble", "logits": mode == "mean"}
+    if any(member.metrics.get("unfinished") for member in members):
+        provenance["unfinished"] = True
+    provenance["config"] = {"system": "ensemble", "mode": mode}
     return Predictions.from_rows(combined, provenance | {"members": [m.metrics for m in members]})

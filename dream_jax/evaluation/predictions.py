@@ -2,23 +2,24 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from etils import epath
 
 from dream_jax.data.option_order import order_metrics
-from dream_jax.data.types import Answer, Question, data_hash
+from dream_jax.data.types import Answer, Question, choose, data_hash, leaders, tie_order
 from dream_jax.errors import UserError
+from dream_jax.evaluation.calibration import probabilities
 from dream_jax.evaluation.statistics import accuracy_interval
 from dream_jax.evaluation.text_tables import markdown_table
 from dream_jax.storage import files, outputs
 from dream_jax.version import VERSION
 
-FORMAT_VERSION = 1
-# The learned systems of releases whose metrics.json had no `logits`.
-_LOGITS_UNSTATED = ("decoder", "sar", "gar", "comatch", "gbdtpp")
+FORMAT_VERSION = 2
+_OPTIONAL = ("seen", "evidence")  # A line has these only if they are known.
+_REQUIRED = ("count", "correct", "name", "data", "data_hash", "config")  # Of metrics.json.
+_NOT_OURS = "Name the --output of an evaluation. For another tool's answers, use evaluate --scores."
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,9 @@ class Prediction:
     prediction: int
     label: int | None
     truncated: bool
+    tie_order: Sequence[int]  # The file has no options' text, and an ensemble can tie too.
+    seen: bool | None = None  # Whether the dialogue recurs in the training split.
+    evidence: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,30 +42,26 @@ class Predictions:
 
     @classmethod
     def from_rows(cls, rows: list[Prediction], provenance: dict[str, Any]) -> "Predictions":
-        """Accuracy is over the questions that have an answer."""
-        labelled = [row for row in rows if row.label is not None]
-        correct = [row.prediction == row.label for row in labelled]
-        dialogues = [row.dialogue_id for row in labelled]
-        metrics = {
-            "format_version": FORMAT_VERSION,
-            "accuracy": sum(correct) / len(correct) if correct else None,
-            "interval": list(accuracy_interval(correct, dialogues)) if correct else None,
-            "count": len(rows),
-            "labelled": len(labelled),
-            "correct": sum(correct),
-            "truncated": sum(row.truncated for row in rows),
-            "version": VERSION,
-        }
-        return cls(rows, metrics | provenance)
+        metrics = {"format_version": FORMAT_VERSION, **_accuracy(rows), "count": len(rows)}
+        metrics["truncated"] = sum(row.truncated for row in rows)
+        metrics["ties"] = sum(len(leaders(row.scores)) > 1 for row in rows)
+        if all(row.seen is not None for row in rows):
+            metrics["unseen"] = _accuracy([row for row in rows if not row.seen])
+        return cls(rows, metrics | {"version": VERSION} | provenance)
 
     @classmethod
     def from_answers(
-        cls, questions: Sequence[Question], answers: Sequence[Answer], provenance: dict[str, Any]
+        cls,
+        questions: Sequence[Question],
+        answers: Sequence[Answer],
+        provenance: dict[str, Any],
+        seen: Sequence[bool] | None = None,
     ) -> "Predictions":
-        rows = [
-            Prediction(q.dialogue.id, q.index, a.scores, a.prediction, q.label, a.truncated)
-            for q, a in zip(questions, answers, strict=True)
-        ]
+        rows = []
+        for n, (q, a) in enumerate(zip(questions, answers, strict=True)):
+            order, recurs = tie_order(q), seen[n] if seen else None
+            answer = a.scores, choose(a.scores, order), q.label, a.truncated, order
+            rows.append(Prediction(q.dialogue.id, q.index, *answer, recurs, a.evidence))
         about = {"data_hash": data_hash(questions)} | order_metrics(answers)
         return cls.from_rows(rows, about | provenance)
 
@@ -71,44 +71,83 @@ class Predictions:
 
     @property
     def has_logits(self) -> bool:
-        """Whether a softmax over a question's scores gives probabilities."""
-        return self.metrics.get("logits", self.metrics["config"]["system"] in _LOGITS_UNSTATED)
+        return self.metrics.get("logits", False)
+
+    @property
+    def has_probabilities(self) -> bool:
+        """A rule's scores have no scale, until `calibrate` has fitted one."""
+        return self.has_logits or "temperature" in self.metrics
 
     def probabilities(self, row: Prediction) -> list[float]:
-        """The softmax of a row's scores, over the temperature if `calibrate` has fitted one."""
-        scaled = np.divide(row.scores, self.metrics.get("temperature", 1))
-        return np.exp(scaled - np.logaddexp.reduce(scaled)).tolist()
+        return probabilities(row.scores, self.metrics.get("temperature", 1))
 
     def _line(self, row: Prediction) -> str:
         line = {name: getattr(row, name) for name in row.__slots__}
+        line = {name: x for name, x in line.items() if x is not None or name not in _OPTIONAL}
         if "temperature" in self.metrics:
             line["probabilities"] = self.probabilities(row)
         return json.dumps(line) + "\n"
 
     def write(self, output: files.PathLike) -> None:
+        """Neither file replaces an earlier one until both are written."""
         folder = claim_output(output)
-        # metrics.json goes first and comes back last, so it never describes other predictions.
-        (folder / "metrics.json").unlink(missing_ok=True)
-        files.write_text(folder / "predictions.jsonl", "".join(map(self._line, self.rows)))
-        files.write_json(folder / "metrics.json", self.metrics)
+        with (
+            files.writing(f"in {folder}"),
+            files.replacing(folder / "metrics.json") as metrics,
+            files.replacing(folder / "predictions.jsonl") as lines,
+        ):
+            lines.write_text("".join(map(self._line, self.rows)))
+            metrics.write_text(json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n")
 
     @classmethod
     def read(cls, output: files.PathLike) -> "Predictions":
         """Also reads predictions.jsonl.gz."""
         folder = files.as_path(output)
         if not (folder / "metrics.json").exists():
-            raise UserError(f"{folder} has no metrics.json. Name the --output of an evaluation.")
+            raise UserError(f"{folder} has no metrics.json. {_NOT_OURS}")
         metrics = files.read_json(folder / "metrics.json")
         files.check_format(metrics, FORMAT_VERSION, folder)
         path, packed = folder / "predictions.jsonl", folder / "predictions.jsonl.gz"
         lines = files.read_json_lines(packed if packed.exists() and not path.exists() else path)
         try:
-            rows = [Prediction(*(line[each.name] for each in fields(Prediction))) for line in lines]
+            if metrics["format_version"] == 1:
+                lines, metrics = _from_format_1(lines, metrics)
+            fields = Prediction.__slots__
+            rows = [Prediction(**{k: line[k] for k in fields if k in line}) for line in lines]
+            count, correct, *_ = (metrics[key] for key in _REQUIRED)
         except (KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged: a line lacks a field ({error}).") from None
-        if len(rows) != metrics["count"]:
-            raise UserError(f"{path} has {len(rows)} of its {metrics['count']} predictions.")
+            raise UserError(f"{folder} lacks a field ({error}). {_NOT_OURS}") from None
+        if len(rows) != count:
+            raise UserError(f"{path} has {len(rows)} of its {count} predictions.")
+        if sum(row.prediction == row.label for row in rows) != correct:
+            raise UserError(f"{folder}: metrics.json describes other predictions. Evaluate again.")
         return cls(rows, metrics)
+
+
+def _accuracy(rows: Sequence[Prediction]) -> dict[str, Any]:
+    """Over the questions that have an answer."""
+    labelled = [row for row in rows if row.label is not None]
+    correct = [row.prediction == row.label for row in labelled]
+    dialogues = [row.dialogue_id for row in labelled]
+    return {
+        "accuracy": sum(correct) / len(correct) if correct else None,
+        "interval": list(accuracy_interval(correct, dialogues)) if correct else None,
+        "labelled": len(labelled),
+        "correct": sum(correct),
+    }
+
+
+def _from_format_1(lines: list[Any], metrics: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """It gave a tie to the first option, and did not always say whether scores are logits."""
+    config = metrics["config"]
+    learned = config["system"] in ("decoder", "sar", "gar", "comatch", "gbdtpp")
+    added = {
+        "format_version": 2,
+        "ties": sum(len(leaders(line["scores"])) > 1 for line in lines),
+        "logits": metrics.get("logits", learned or config.get("mode") == "mean"),
+    }
+    lines = [line | {"tie_order": list(range(len(line["scores"])))} for line in lines]
+    return lines, metrics | added
 
 
 def claim_output(output: files.PathLike) -> epath.Path:
@@ -134,24 +173,36 @@ def _source(system: Predictions) -> str:
     return "{count} questions of {data}, hash {data_hash:.8}".format(**system.metrics)
 
 
-def summary_table(systems: Sequence[Predictions]) -> str:
-    rows = [("system", "accuracy", "95% interval", "correct", "questions", "truncated")]
-    for system in systems:
-        metrics = system.metrics
-        scored = ("-", "-", "-")
-        if metrics["labelled"]:
-            interval = "{:.1%} to {:.1%}".format(*metrics["interval"])
-            scored = (
-                f"{metrics['accuracy']:.1%}",
-                interval,
-                "{correct}/{labelled}".format(**metrics),
-            )
-        step = f" (step {metrics['step']})" if metrics.get("step") else ""
-        rows.append((system.name + step, *scored, str(metrics["count"]), str(metrics["truncated"])))
+def summary_table(systems: Sequence[Predictions], names: Sequence[str] = ()) -> str:
+    """A column stands only if it tells something. `names` replace the systems' own."""
+    names = names or [system.name for system in systems]
+    rows = [_summary(name, each.metrics) for name, each in zip(names, systems, strict=True)]
+    if len({row["data"] for row in rows}) == 1:
+        rows = [row | {"data": ""} for row in rows]
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
     notes = (
         "\n{name}: {order_dependent} of {count} answers would depend on the order of the options "
         "without rotations.".format_map(system.metrics)
         for system in systems
         if "order_dependent" in system.metrics
     )
-    return markdown_table(rows) + "".join(notes)
+    table = markdown_table([titles, *([row[title] for title in titles] for row in rows)])
+    return table + "".join(notes)
+
+
+def _summary(name: str, metrics: dict[str, Any]) -> dict[str, str]:
+    marks = [f"step {metrics['step']}"] if metrics.get("step") else []
+    marks += ["unfinished run"] if metrics.get("unfinished") else []
+    scored, unseen = metrics["labelled"], metrics.get("unseen", {})
+    differs = 0 < unseen.get("labelled", 0) < scored
+    return {
+        "system": name + (f" ({', '.join(marks)})" if marks else ""),
+        "data": metrics["data"],
+        "accuracy": f"{metrics['accuracy']:.1%}" if scored else "-",
+        "95% interval": "{:.1%} to {:.1%}".format(*metrics["interval"]) if scored else "-",
+        "correct": "{correct}/{labelled}".format(**metrics) if scored else "-",
+        "unseen": "{accuracy:.1%} ({correct}/{labelled})".format(**unseen) if differs else "",
+        "questions": str(metrics["count"]),
+        "ties": str(metrics["ties"]),
+        "truncated": str(metrics["truncated"]),
+    }

@@ -1,7 +1,7 @@
 """The systems that need no training: random, word matching, SW, DSW and DSW++."""
 
 import functools
-import zlib
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +13,8 @@ from dream_jax.lexical.views import cosine_views, views
 
 
 def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer]:
-    """`scores` is [questions, most options]."""
-    rows = zip(questions, scorer.settle_ties(scores).tolist(), strict=True)
+    """`scores` is [questions, most options]. Its last digits depend on the rest of the batch."""
+    rows = zip(questions, scores.round(9).tolist(), strict=True)
     return [Answer(tuple(row[: len(question.options)])) for question, row in rows]
 
 
@@ -38,10 +38,8 @@ def dswpp_answers(
 
 
 def random_answers(questions: Sequence[Question], seed: int) -> list[Answer]:
-    """A question's scores depend on the seed and on that question alone."""
-
-    def guess(question: Question) -> Answer:
-        rng = np.random.default_rng([seed, zlib.crc32(f"{question} {question.text}".encode())])
-        return Answer(tuple(rng.random(len(question.options)).tolist()))
-
-    return list(map(guess, questions))
+    """An option's score depends on the seed, its question and its text, and not on its place."""
+    return [
+        Answer(tuple(random.Random(f"{seed} {q} {q.text} {text}").random() for text in q.options))
+        for q in questions
+    ]

@@ -141,9 +141,3 @@ def cosines(problems: Sequence[Problem], vectors: Lookup) -> np.ndarray:
         passage_BL = padded([passages[n] for n in members], (B, L))
         batches.append(Batch(members, (table_VE, passage_BL, padded_options(options, (B, C, W)))))
     return run(kernel.best_cosine, batches)
-
-
-def settle_ties(scores: np.ndarray) -> np.ndarray:
-    """Makes scores that differ only by rounding equal, so that the first option wins the tie."""
-    is_close = np.abs(scores[..., :, None] - scores[..., None, :]) < 1e-9
-    return np.take_along_axis(scores, is_close.argmax(-1), axis=-1).round(9)

@@ -22,7 +22,7 @@ def calibrate(
     scored = score(system, split)
     record = {
         "format_version": calibration.FORMAT_VERSION,
-        **calibration.fit(scored.rows),
+        **calibration.fit([r.scores for r in scored.rows], [r.label or 0 for r in scored.rows]),
         "questions": len(scored.rows),
         **{key: scored.metrics[key] for key in ("accuracy", "data", "data_hash")},
         "reading": calibration.reading(system.config),

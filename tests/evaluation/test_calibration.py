@@ -10,16 +10,12 @@ import dream_jax
 from dream_jax import UserError
 from dream_jax.data.types import Answer
 from dream_jax.evaluation import calibration
-from dream_jax.evaluation.answer_table import claim_table, write_table
+from dream_jax.evaluation.answer_table import answer_table, write_table
 from dream_jax.evaluation.ensemble import ensemble
-from dream_jax.evaluation.predictions import Prediction, Predictions
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage.runs import find_checkpoint
 from dream_jax.workflows.calibrate import calibrate
 from tests import helpers
-
-
-def row(scores, label):
-    return Prediction("d", 0, list(scores), int(np.argmax(scores)), label, False)
 
 
 def shares(scores, temperature):
@@ -28,15 +24,15 @@ def shares(scores, temperature):
 
 
 def loss(rows, temperature):
-    return -sum(math.log(shares(r.scores, temperature)[r.label]) for r in rows) / len(rows)
+    return -sum(math.log(shares(scores, temperature)[label]) for scores, label in rows) / len(rows)
 
 
 @pytest.mark.parametrize("truth", [0.3, 4])
 def test_the_fit_finds_the_temperature_that_drew_the_answers(truth):
     rng = np.random.default_rng(0)
     drawn = (rng.normal(0, 2 * truth, rng.integers(2, 6)) for _ in range(3000))
-    rows = [row(scores, rng.choice(len(scores), p=shares(scores, truth))) for scores in drawn]
-    found = calibration.fit(rows)
+    rows = [(scores, rng.choice(len(scores), p=shares(scores, truth))) for scores in drawn]
+    found = calibration.fit(*zip(*rows, strict=True))
     best = found["temperature"]
     assert best == pytest.approx(truth, rel=0.08)
     assert (found["loss_before"], found["loss_after"]) == pytest.approx(
@@ -46,9 +42,9 @@ def test_the_fit_finds_the_temperature_that_drew_the_answers(truth):
 
 
 def test_answers_that_are_all_right_or_all_wrong_get_a_bound_and_a_warning(capsys):
-    assert calibration.fit([row([900, 0], 0)])["temperature"] == calibration.LOWEST
+    assert calibration.fit([[900, 0]], [0])["temperature"] == calibration.LOWEST
     assert "too few wrong answers" in capsys.readouterr().err
-    assert calibration.fit([row([900, 0], 1)])["temperature"] == calibration.HIGHEST
+    assert calibration.fit([[900, 0]], [1])["temperature"] == calibration.HIGHEST
     assert "no better than chance" in capsys.readouterr().err
 
 
@@ -65,8 +61,10 @@ def test_the_temperature_travels_with_its_checkpoint_and_leaves_the_scores(tmp_p
     after.write(tmp_path / "dev")
     for line in map(json.loads, (tmp_path / "dev/predictions.jsonl").read_text().splitlines()):
         assert line["probabilities"] == pytest.approx(shares(line["scores"], temperature))
-    mean = np.mean([shares(before.rows[0].scores, each) for each in (1, temperature)], 0)
-    assert np.exp(ensemble([before, after], "mean").rows[0].scores) == pytest.approx(mean)
+    expected = shares(before.rows[0].scores, temperature)
+    assert np.exp(ensemble([after, after], "mean").rows[0].scores) == pytest.approx(expected)
+    first = dream_jax.load(moved).answer(dream_jax.load_questions("sample"))[0]
+    assert first.probabilities == pytest.approx(expected)
 
     dream_jax.load(moved, {"hide_dialogue": True})
     assert "fitted with config.hide_dialogue=False" in capsys.readouterr().err
@@ -84,15 +82,18 @@ def test_the_table_holds_each_choice_and_text_stays_text(tmp_path):
     provenance = {"logits": True, "config": {"system": "decoder"}, "temperature": 2}
     answers = [Answer((0, 2 * math.log(3)))] * len(asked)
     path = tmp_path / "answers.csv"
-    write_table(path, asked, Predictions.from_answers(asked, answers, provenance))
+    table = answer_table(asked, Predictions.from_answers(asked, answers, provenance))
+    write_table(path, table)
     with path.open(encoding="utf-8-sig", newline="") as file:
         _, *rows = csv.reader(file)
     shown = [f"'{text}" for text in risky] + plain
     assert rows == [["'=d", str(n), x, x, "0.75", "No", ""] for n, x in enumerate(shown, 1)]
 
-    claim_table(path)
-    path.write_bytes(path.read_bytes().replace(b'"note"', b'"note","my verdict"'))
+    write_table(path, table[:2])
+    edited = path.read_bytes().replace(b',""\r\n', b',"check this"\r\n')
+    path.write_bytes(edited)
     with pytest.raises(UserError, match="will not be replaced"):
-        claim_table(path)
+        write_table(path, table)
+    assert path.read_bytes() == edited
     with pytest.raises(UserError, match=r"ends in \.csv"):
-        claim_table(tmp_path / "answers.xlsx")
+        write_table(tmp_path / "answers.xlsx", table)

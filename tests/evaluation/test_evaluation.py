@@ -1,11 +1,13 @@
+import errno
 import json
 
 import numpy as np
 import pytest
+from etils import epath
 from scipy import stats
 
 from dream_jax import UserError
-from dream_jax.data.types import Answer
+from dream_jax.data.types import Answer, tie_order
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import accuracy_interval, compare
@@ -14,27 +16,45 @@ from dream_jax.workflows import stats as data_statistics
 from tests import helpers
 
 
-def predictions(questions, *scores):
-    provenance = {"name": "x", "data": "test", "split": None}
+def predictions(questions, *scores, logits=True):
+    provenance = {"name": "x", "data": "test", "split": None, "logits": logits, "config": {}}
     return Predictions.from_answers(questions, [Answer(each) for each in scores], provenance)
 
 
 def test_the_files_hold_their_fixed_fields_and_read_back(sample, tmp_path):
-    written = predictions(sample[:2], (0.1, 0.7, 0.7), (1.0, 0.0, 0.0))
+    written = predictions(sample[:2], (0.1, 0.7, 0.2), (1.0, 0.0, 0.0))
     written.write(tmp_path)
     first = json.loads((tmp_path / "predictions.jsonl").read_text().splitlines()[0])
     assert first == {
         "dialogue_id": "train-1",
         "question_index": 0,
-        "scores": [0.1, 0.7, 0.7],
+        "scores": [0.1, 0.7, 0.2],
         "prediction": 1,
         "label": sample[0].label,
         "truncated": False,
+        "tie_order": list(tie_order(sample[0])),
     }
     assert Predictions.read(tmp_path).metrics == written.metrics
     (tmp_path / "predictions.jsonl").write_text(json.dumps(first))
     with pytest.raises(UserError, match="has 1 of its 2 predictions"):
         Predictions.read(tmp_path)
+
+
+@pytest.mark.parametrize("failing", ["metrics.json", "predictions.jsonl"])
+def test_a_write_that_fails_leaves_the_earlier_result(failing, sample, tmp_path, monkeypatch):
+    predictions(sample[:1], (1, 0, 0)).write(tmp_path)
+    before, kind = {x: x.read_bytes() for x in tmp_path.iterdir()}, type(epath.Path(tmp_path))
+    write_text = kind.write_text
+
+    def on_a_full_disk(path, text):
+        write_text(path, text)
+        if path.name.endswith(failing):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(kind, "write_text", on_a_full_disk)
+    with pytest.raises(UserError, match="No space left"):
+        predictions(sample[:2], (0, 1, 0), (0, 1, 0)).write(tmp_path)
+    assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
 
 
 def test_the_interval_is_wilsons_and_copies_within_a_dialogue_add_nothing():
@@ -73,6 +93,21 @@ def test_voting_ties_go_to_mean_probability_and_the_modes_differ(sample):
     assert [row.prediction for row in ensemble(members, "mean").rows] == [1, 2]
     with pytest.raises(UserError, match="different data"):
         ensemble([members[0], predictions(sample[2:4], (1, 0, 0), (1, 0, 0))], "vote")
+
+
+def test_a_rules_scores_are_never_taken_for_logits(sample):
+    learned, rule = (
+        predictions(sample[:1], (1, 0, 0)),
+        predictions(sample[:1], (0, 9, 0), logits=False),
+    )
+    with pytest.raises(UserError, match="stand for no probabilities"):
+        ensemble([learned, rule], "mean")
+    vote, mean = ensemble([learned, rule], "vote"), ensemble([learned, learned], "mean")
+    assert vote.rows[0].prediction == 0 and not vote.has_probabilities
+    assert mean.has_probabilities
+    assert mean.probabilities(mean.rows[0]) == pytest.approx(learned.probabilities(learned.rows[0]))
+    certain = predictions(sample[:1], (99, 0, 0))
+    assert ensemble([certain, rule, rule], "vote").metrics["ties"] == 0
 
 
 def test_calibration_error():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.data.types import accuracy
+from dream_jax.data.types import accuracy, leaders
 from dream_jax.lexical import scorer
 from dream_jax.lexical.rules import rule_answers
 from dream_jax.lexical.stop_words import STOP_WORDS
@@ -36,13 +36,13 @@ def test_kernel_equals_the_plain_loops(name):
         np.testing.assert_allclose(row[: len(options)], expected, atol=1e-10)
 
 
-def test_exact_ties_go_to_the_first_option():
+def test_the_ties_are_those_of_exact_arithmetic():
     problems = random_problems(600, 40)
-    scores = scorer.settle_ties(scorer.match(problems).sw)
+    scores = scorer.match(problems).sw
     ties = 0
     for (passage, question, options), row in zip(problems, scores, strict=True):
         exact = [plain_scorer.exact_exp_sw(passage, question, option) for option in options]
-        assert row[: len(options)].argmax() == exact.index(max(exact))
+        assert leaders(row[: len(options)]) == [n for n, x in enumerate(exact) if x == max(exact)]
         ties += exact.count(max(exact)) > 1
     assert ties > 50
 
