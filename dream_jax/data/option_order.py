@@ -1,7 +1,12 @@
-"""Keeps the order of a question's options from mattering: shuffles to train, rotations to score."""
+"""Keeps the order of a question's options from mattering: shuffles to train, rotations to score.
+
+An option that points at others, such as "Both A and B", means what it does only in its place. So
+it stays there, as do all the options of a question in which one names another.
+"""
 
 import dataclasses
 import itertools
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,9 +14,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dream_jax.data.types import Answer, Question
+from dream_jax.data.types import Answer, Question, choose, tie_order
 
-_TIE_BREAK = 1e-9
+_WORDS_OF_A_POINTER = (
+    "both|either|neither|all|none|any|not|only|and|or|nor|but|except|of|the|these|those|them|two"
+    "|three|four|above|are|is|options?|choices?|answers?|statements?|correct|true|false|right"
+    "|wrong|incorrect|same|as|[和与或及都均对错正确不是]"
+)
+_MARK = r"[a-h]|[1-8]|first|second|third|last|former|latter"
+_TOKEN = re.compile(r"[a-z\d°]+|\w")
+_POINTER_TOKEN = re.compile(f"{_WORDS_OF_A_POINTER}|({_MARK})")
+_CALLS_THEM_OPTIONS = re.compile(
+    r"\b(?:options?|choices?|answers?) \(?(?:[b-h1-8]\b|a\b(?! (?!and|or|only|is)\w))"
+)
+_AT_THE_REST = re.compile(
+    r"\b(?:all|none|both|neither|either|any|each|one|two)\b(?: \w+){0,4} (?:above|below"
+    r"|(?:the )?(?:previous|preceding|foregoing|following|other) (?:options|choices|answers))"
+    r"(?:[ -]\w+){0,3}\W*$|^(?:all|none|both|neither) of these\b|以上|上述"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +40,7 @@ class RotatedAnswer(Answer):
 
 
 def shuffled(questions: Sequence[Question], rng: np.random.Generator) -> list[Question]:
-    return [_reordered(each, rng.permutation(len(each.options)).tolist()) for each in questions]
+    return [_reordered(each, rng.permutation(_movable(each)).tolist()) for each in questions]
 
 
 def rotations(questions: Sequence[Question]) -> list[Question]:
@@ -30,15 +50,15 @@ def rotations(questions: Sequence[Question]) -> list[Question]:
     """
     copies = []
     for question in questions:
-        order = sorted(range(len(question.options)), key=question.options.__getitem__)
-        copies += [_reordered(question, order[n:] + order[:n]) for n in range(len(order))]
+        order = sorted(_movable(question), key=question.options.__getitem__)
+        copies += [_reordered(question, order[n:] + order[:n]) for n in range(len(order) or 1)]
     return copies
 
 
 def averaged(questions: Sequence[Question], answers: Sequence[Answer]) -> list[Answer]:
     """One answer for each question, from the answers to its `rotations`."""
     pairs = zip(rotations(questions), answers, strict=True)
-    return [_mean(each, list(itertools.islice(pairs, len(each.options)))) for each in questions]
+    return [_mean(q, list(itertools.islice(pairs, len(_movable(q)) or 1))) for q in questions]
 
 
 def answer_rotated(
@@ -53,7 +73,32 @@ def order_metrics(answers: Sequence[Answer]) -> dict[str, int]:
     return {"order_dependent": sum(flags)} if flags else {}
 
 
-def _reordered(question: Question, order: list[int]) -> Question:
+def _movable(question: Question) -> list[int]:
+    """The places whose options can be exchanged while every option keeps its meaning."""
+    options = [option.lower() for option in question.options]
+    if any(map(_names_options, options)):
+        return []
+    # "All of the above" needs the same options above it, in any order.
+    first = next((n for n, each in enumerate(options) if _AT_THE_REST.search(each)), None)
+    return list(range(len(options) if first is None else first))
+
+
+def _names_options(option: str) -> bool:
+    """True of "A and C", "both (a) and (b)" and "Option 2 only", but not of "A", or "1 or 2"."""
+    if _CALLS_THEM_OPTIONS.search(option):
+        return True
+    tokens = [_POINTER_TOKEN.fullmatch(each) for each in _TOKEN.findall(option)]
+    if len(tokens) < 2 or not all(tokens):
+        return False
+    marks = [each[1] for each in tokens if each and each[1]]
+    return any(not mark.isdecimal() for mark in marks) or (
+        bool(marks) and option.startswith(("both", "neither", "either"))
+    )
+
+
+def _reordered(question: Question, moved: list[int]) -> Question:
+    """`moved` is a new order for the first few options."""
+    order = [*moved, *range(len(moved), len(question.options))]
     options = tuple(question.options[n] for n in order)
     label = None if question.label is None else order.index(question.label)
     return dataclasses.replace(question, options=options, label=label)
@@ -64,13 +109,10 @@ def _mean(question: Question, copies: Sequence[tuple[Question, Answer]]) -> Rota
     for copy, answer in copies:
         for option, score in zip(copy.options, answer.scores, strict=True):
             by_text[option].append(score)
-    means = {option: statistics.fmean(by_text[option]) for option in sorted(by_text)}
-    # Left alone, a tie would go to whichever option the file lists first.
-    winner, *tied = (option for option, mean in means.items() if mean == max(means.values()))
-    if tied:
-        means[winner] += _TIE_BREAK * max(1, abs(means[winner]))
+    chosen = {copy.options[choose(answer.scores, tie_order(copy))] for copy, answer in copies}
     return RotatedAnswer(
-        tuple(means[option] for option in question.options),
+        tuple(statistics.fmean(by_text[option]) for option in question.options),
         truncated=any(answer.truncated for _, answer in copies),
-        order_dependent=len({copy.options[answer.prediction] for copy, answer in copies}) > 1,
+        tie_order=tie_order(question),
+        order_dependent=len(chosen) > 1,
     )

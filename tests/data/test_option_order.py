@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import dream_jax
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.data.option_order import answer_rotated, order_metrics, rotations
-from dream_jax.data.types import Answer
+from dream_jax.data.option_order import answer_rotated, order_metrics, rotations, shuffled
+from dream_jax.data.types import Answer, Question
 from dream_jax.evaluation.predictions import summary_table
 from dream_jax.systems import new_learner
 from tests import helpers
@@ -65,7 +65,7 @@ def test_no_order_changes_the_answer_even_with_ties_and_twins(options, scale):
     assert len(set(map(by_text, asked, answers))) == 1
 
 
-def test_a_decoder_that_reads_the_list_of_options_no_longer_minds_their_order(sample):
+def test_a_decoder_that_reads_the_list_of_options_does_not_mind_their_order(sample):
     keys = {"model.list_options": True, "model.max_tokens": 100, "model.truncation": "relevant"}
     plain, rotating = (dream_jax.load(helpers.tiny(keys), {"rotate_options": x}) for x in (0, 1))
     files = list(zip(*map(every_order, sample[:4]), strict=True))
@@ -93,3 +93,76 @@ def test_evaluation_counts_the_answers_that_depend_on_the_order():
 def test_rotations_share_the_dialogue(sample):
     learner = new_learner(helpers.tiny({"model.list_options": True, "train.row_length": 8192}))
     assert len(learner.encode(rotations(sample)).trees) == len(learner.encode(sample).trees)
+
+
+def orders(*options):
+    """Every order in which shuffling or rotating shows these options."""
+    asked = [Question.from_text("M: Hi.", "Which?", options, len(options) - 1)]
+    copies = [*shuffled(asked * 200, np.random.default_rng(0)), *rotations(asked)]
+    assert {each.options[each.label] for each in copies} == {options[-1]}
+    return {each.options for each in copies}
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        "Both A and B.",
+        "A & B",
+        "both (a) and (b)",
+        "Neither A nor B",
+        "A and B are correct",
+        "Option 1 only",
+        "Both 1 and 2",
+        "The first two",
+        "A和B",
+    ],
+)
+def test_an_option_that_names_others_holds_all_in_place(pointer):
+    options = ("Tea.", "Milk.", pointer, "None of the above.")
+    assert orders(*options) == {options}
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        "None of the above.",
+        "All the above",
+        "all of the answers above are correct",
+        "None of the above-mentioned drinks.",
+        "None of these",
+        "None of the other options",
+        "以上都不对",
+    ],
+)
+def test_an_option_about_those_above_keeps_them_above(pointer):
+    assert orders("Tea.", "Milk.", pointer, "Gin.") == {
+        ("Tea.", "Milk.", pointer, "Gin."),
+        ("Milk.", "Tea.", pointer, "Gin."),
+    }
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "A",
+        "6A.",
+        "-5°C.",
+        "Answer a call.",
+        "A cat and a dog.",
+        "1 or 2",
+        "Above the shop.",
+        "Both parents.",
+        "Vitamin C.",
+    ],
+)
+def test_other_options_move(option):
+    assert len(orders("Tea.", "Milk.", option)) == 6
+
+
+def test_rotations_of_held_options_are_averaged_with_the_right_questions():
+    asked = [
+        Question.from_text("M: Hi.", "Which?", options)
+        for options in (["xx", "y", "A or B"], ["xx", "y", "All the above"], ["zzz", "y", "xx"])
+    ]
+    answers = answer_rotated(lambda qs: [Answer(tuple(map(len, q.options))) for q in qs], asked)
+    assert [answer.scores for answer in answers] == [(2, 1, 6), (2, 1, 13), (3, 1, 2)]
