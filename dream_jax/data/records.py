@@ -1,8 +1,9 @@
 """Turns the records that the file readers found into checked questions."""
 
+import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dream_jax.data.formats import answers
@@ -11,7 +12,7 @@ from dream_jax.data.formats.rows import NO_DIALOGUE, Record
 from dream_jax.data.formats.turns import dialogue_lines
 from dream_jax.data.reading import tell
 from dream_jax.data.speakers import parse_turns, target_speaker
-from dream_jax.data.types import Dialogue, Question
+from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
 
 __all__ = ["Record", "clean", "to_questions"]
@@ -65,6 +66,44 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
         )
         asked[dialogue.id] += 1
     return questions
+
+
+def from_text(
+    dialogue: str | Sequence[str] | None,
+    question: str,
+    options: Sequence[str],
+    answer: str | int | None,
+) -> Question:
+    passage = NO_DIALOGUE if dialogue is None else dialogue
+    (made,) = to_questions([Record("The question", None, passage, question, options, None)])
+    label = answer
+    if isinstance(answer, str) and clean(answer) in made.options:
+        label = made.options.index(clean(answer))
+    if label is not None and label not in range(len(made.options)):
+        raise UserError(f"The answer {answer!r} must be an option's text, or its index from 0.")
+    unnamed = dataclasses.replace(made.dialogue, id="")  # `gathered` gives it an id.
+    return dataclasses.replace(made, dialogue=unnamed, label=None if label is None else int(label))
+
+
+def gathered(questions: Iterable[Question]) -> list[Question]:
+    """A list from Python, as if from one file: equal dialogues are one, and no two names alike."""
+    dialogues: dict[tuple[str, tuple[Turn, ...] | int], Dialogue] = {}
+    named: dict[tuple[str, int], Question] = {}
+    for each in questions:
+        if not isinstance(each, Question):
+            raise UserError(
+                f"A list of questions holds a {type(each).__name__}. Make each with "
+                "Question.from_text or load_questions."
+            )
+        given, turns = each.dialogue.id, each.dialogue.turns
+        new = each.dialogue if given else Dialogue(str(len(dialogues) + 1), turns)
+        dialogue, index = dialogues.setdefault((given, turns or len(named)), new), each.index
+        while (dialogue.id, index) in named:
+            index += 1
+        named[dialogue.id, index] = dataclasses.replace(each, dialogue=dialogue, index=index)
+    if not named:
+        raise UserError("The list of questions is empty.")
+    return list(named.values())
 
 
 def _id(value: Any) -> str:

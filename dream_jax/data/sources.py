@@ -1,7 +1,8 @@
 """What `--data` may name: the sample, DREAM, a folder of splits or one file."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from etils import epath
@@ -11,34 +12,31 @@ from dream_jax.data.formats import json_files, tables
 from dream_jax.data.formats.cells import MAX_FILE_BYTES
 from dream_jax.data.formats.rows import Record, Rows
 from dream_jax.data.reading import Reading, split_options, tell
-from dream_jax.data.records import to_questions
+from dream_jax.data.records import gathered, to_questions
 from dream_jax.data.types import Question
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.storage import files
 
 SPLITS = ("train", "dev", "test")
 SAMPLE = Path(__file__).parent / "sample"
+FROM_PYTHON = "questions from Python"  # The name of data that has no file.
+
+# From Python, a list of questions stands for one file, and lists by split for a folder.
+Data = files.PathLike | Sequence[Question] | Mapping[str, Sequence[Question]]
 
 
-def data_path(data: files.PathLike) -> epath.Path:
-    name, _ = _name_and_options(data)
-    path = files.as_path(SAMPLE if name == "sample" else name)
-    if not path.exists():
-        raise UserError(f"There is no data at '{name}'. Name a file, a folder, sample or dream.")
-    return path
-
-
-def data_name(data: files.PathLike) -> str:
-    """A name for the data and how to read it, that holds from any working directory."""
-    name, reading = _name_and_options(data)
-    return reading.added_to(name if name in ("sample", "dream") else files.as_path(name))
-
-
-def _name_and_options(data: files.PathLike) -> tuple[files.PathLike, Reading]:
+def _resolved(data: files.PathLike) -> tuple[str | epath.Path, Reading]:
+    """The name of a built-in set, or else a path."""
     name, reading = split_options(data)
-    if reading == Reading():
-        return data, reading  # As it came, since a `Path("dream")` is a folder.
-    if name in ("sample", "dream"):
+    path = files.as_path(name)
+    if not isinstance(data, str) or name not in ("sample", "dream"):
+        return path, reading
+    if path.is_dir():
+        if any(splits.entries(path, split) for split in SPLITS):
+            tell(f"'{name}' is read as the folder {path}, and not as the built-in set.")
+            return path, reading
+        tell(f"'{name}' is read as the built-in set, since the folder {path} holds no split.")
+    if reading != Reading():
         raise UserError(
             f"--answers and --field apply to --data, and '{name}' needs neither. For other data, "
             "add them to its name, as in quiz.csv?answers=letter."
@@ -46,19 +44,50 @@ def _name_and_options(data: files.PathLike) -> tuple[files.PathLike, Reading]:
     return name, reading
 
 
-def available_splits(data: files.PathLike) -> list[str]:
+def data_path(data: files.PathLike) -> epath.Path:
+    name, _ = _resolved(data)
+    path = files.as_path(SAMPLE if name == "sample" else name)
+    if not path.exists():
+        raise UserError(
+            f"There is no data at '{split_options(data)[0]}'. Name a file, a folder, sample or "
+            "dream."
+        )
+    return path
+
+
+def data_name(data: Data) -> str:
+    """A name for the data and how to read it, that holds from any working directory."""
+    if not isinstance(data, str | os.PathLike):
+        return FROM_PYTHON
+    name, reading = _resolved(data)
+    return reading.added_to(name)
+
+
+def available_splits(data: Data) -> list[str]:
     """One file has none."""
-    if data == "dream":
+    if isinstance(data, Mapping):
+        if unknown := [name for name in data if name not in SPLITS]:
+            raise unknown_name("split", unknown[0], SPLITS)
+        return [split for split in SPLITS if split in data]
+    if not isinstance(data, str | os.PathLike):
+        return []
+    if data_name(data) == "dream":
         return list(SPLITS)
     path = data_path(data)
     return [split for split in SPLITS if path.is_dir() and splits.entries(path, split)]
 
 
-def load_questions(data: files.PathLike, split: str = "dev") -> list[Question]:
+def load_questions(data: Data, split: str = "dev") -> list[Question]:
     """The questions of a split, or of one file, in their order."""
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
-    if data == "dream":
+    if isinstance(data, Mapping):
+        if split not in available_splits(data):
+            raise UserError(f"The {FROM_PYTHON} have no {split} split. Add the key '{split}'.")
+        return gathered(data[split])
+    if not isinstance(data, str | os.PathLike):
+        return gathered(data)
+    if data_name(data) == "dream":
         from dream_jax.data import dream  # Imports TFDS.
 
         return to_questions(dream.records(split))
@@ -74,7 +103,7 @@ def load_questions(data: files.PathLike, split: str = "dev") -> list[Question]:
 
 def load_annotations(data: files.PathLike, split: str) -> annotations.Annotations:
     """Question types come with DREAM, or lie in a data folder's `annotation`."""
-    if data == "dream":
+    if data_name(data) == "dream":
         from dream_jax.data import dream
 
         return dream.annotations(split)

@@ -36,6 +36,23 @@ class Question:
     # The file's other columns, for plug-ins to read.
     extra: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
+    @staticmethod
+    def from_text(
+        dialogue: str | Sequence[str] | None,
+        question: str,
+        options: Sequence[str],
+        answer: str | int | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> "Question":
+        """`dialogue` is a list of `Speaker: text` turns, a text with one on each line, or None.
+
+        `answer` is the right option's text, or its index from 0.
+        """
+        from dream_jax.data.records import from_text  # Which imports this module.
+
+        made = from_text(dialogue, question, options, answer)
+        return dataclasses.replace(made, extra=dict(extra or {}))
+
     def __str__(self) -> str:
         return f"dialogue {self.dialogue.id}, question {self.index + 1}"
 
