@@ -7,7 +7,7 @@ for one dialogue is bounded by its own length, so the whole grows linearly.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,15 +43,31 @@ def find_overlap(dialogues: Iterable[Dialogue], others: Iterable[Dialogue]) -> l
     if not ours or not theirs:
         return []
     stock = np.union1d(_boilerplate(list(dict.fromkeys(ours.values()))), _boilerplate(list(theirs)))
-    owners = {part: each for text, each in theirs.items() for part in _parts(text, stock)}
-    index = _Index(list(owners))
-    matches = []
+    inexact = {each: text for each, text in ours.items() if text not in theirs}
+    found = _reworded(inexact, theirs, lambda text: _own(text, stock))
+    # What many texts share may be no boilerplate, but a passage that recurs often.
+    left = {each: t for each, t in inexact.items() if each not in found and _has(t, stock)}
+    stocked = {text: each for text, each in theirs.items() if left and _has(text, stock)}
+    found |= _reworded(left, stocked, str, as_copies=True)
+    return [
+        Match(each, theirs[text], 1.0, exact=True) if text in theirs else found[each]
+        for each, text in ours.items()
+        if text in theirs or each in found
+    ]
+
+
+def _reworded(
+    ours: Mapping[Dialogue, str],
+    theirs: Mapping[str, Dialogue],
+    compared: Callable[[str], str],
+    as_copies: bool = False,
+) -> dict[Dialogue, Match]:
+    owners = {part: each for text, each in theirs.items() for part in _parts(compared(text))}
+    index, matches = _Index(list(owners)), {}
     for dialogue, text in ours.items():
-        if text in theirs:
-            matches.append(Match(dialogue, theirs[text], 1.0, exact=True))
-        elif found := [pair for part in _parts(text, stock) if (pair := index.match(part))]:
-            similarity, part = max(found)
-            matches.append(Match(dialogue, owners[part], similarity, exact=False))
+        pairs = (index.match(part, as_copies) for part in _parts(compared(text)))
+        if best := max(filter(None, pairs), default=None):
+            matches[dialogue] = Match(dialogue, owners[best[1]], best[0], exact=False)
     return matches
 
 
@@ -97,22 +113,41 @@ def _covered(pieces: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _boilerplate(texts: Sequence[str]) -> np.ndarray:
-    """The pieces that at least ten texts hold, and 2% of all, going by up to 1,000 of them."""
+    """The pieces that ten texts hold, and a quarter of all, going by up to 1,000 of them."""
     sample = [texts[n] for n in np.random.default_rng(0).permutation(len(texts))[:1000]]
     held = [_distinct(_pieces(text[:_PART] + text[_PART:][-_PART:])) for text in sample]
     pieces, counts = np.unique(np.concatenate(held), return_counts=True)
-    return pieces[counts >= max(10, 0.02 * len(sample))]
+    return pieces[counts >= max(10, len(sample) / 4)]
 
 
-def _parts(text: str, boilerplate: np.ndarray) -> Iterator[str]:
-    """What is compared of a text: its own stretches if it has boilerplate, in bounded parts."""
+def _has(text: str, boilerplate: np.ndarray) -> bool:
+    if len(text) < _PIECE or not len(boilerplate):
+        return False
+    return bool(_among(_pieces(text)[::5], boilerplate).mean() > 0.25)
+
+
+def _gaps(covered: np.ndarray) -> list[slice]:
+    """The stretches of several words that are not covered."""
+    return [slice(*each.span()) for each in re.finditer(b"\0{30,}", covered.tobytes())]
+
+
+def _own(text: str, boilerplate: np.ndarray) -> str:
+    """The text without its boilerplate. With next to nothing of its own, it counts whole."""
+    if not _has(text, boilerplate):
+        return text
+    own = "".join(text[gap] for gap in _gaps(_covered(_pieces(text), boilerplate)))
+    return own if len(own) > 0.1 * len(text) else text
+
+
+def _shares_only_a_notice(covered: np.ndarray) -> bool:
+    """A rewording differs here and there. A header and a footer are unbroken, around other text."""
+    unbroken = sorted(map(len, covered.tobytes().split(b"\0")))
+    return bool(_gaps(covered)) and sum(unbroken[-2:]) > 0.85 * sum(unbroken)
+
+
+def _parts(text: str) -> Iterator[str]:
     if len(text) < _PIECE:
         return
-    if len(boilerplate) and _among((pieces := _pieces(text))[::5], boilerplate).mean() > 0.25:
-        stretches = re.finditer(b"\0{30,}", _covered(pieces, boilerplate).tobytes())
-        own = "".join(text[each.start() : each.end()] for each in stretches)
-        # With next to nothing of its own, it is one of many near copies, and counts whole.
-        text = own if len(own) > 0.1 * len(text) else text
     last = max(0, len(text) - _PART)
     for start in (*range(0, last, _PART_STEP), last):
         yield text[start : start + _PART]
@@ -130,7 +165,7 @@ class _Index:
         self._entries = np.concatenate([np.zeros(0, np.uint64), *entries])
         self._entries.sort()
 
-    def match(self, text: str) -> tuple[float, str] | None:
+    def match(self, text: str, as_copies: bool) -> tuple[float, str] | None:
         """The similarity to the likeliest indexed text that passes the threshold, and that text."""
         pieces = _pieces(text)
         for other in self._candidates(pieces):
@@ -138,7 +173,8 @@ class _Index:
             covered = _covered(shorter, np.sort(longer))
             # A very short text counts as longer, or one stock phrase would make it recur.
             size = max(len(covered), 60, min(100, max(len(text), len(other))))
-            if (similarity := np.count_nonzero(covered) / size) >= THRESHOLD:
+            similarity = np.count_nonzero(covered) / size
+            if similarity >= THRESHOLD and not (as_copies and _shares_only_a_notice(covered)):
                 return float(similarity), other
         return None
 

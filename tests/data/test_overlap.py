@@ -125,6 +125,25 @@ def test_boilerplate_is_no_overlap_and_hides_none():
     assert pairs([copy, *unrelated], theirs) == {copy: theirs[-1]}
 
 
+@pytest.mark.parametrize(("passages", "copies"), [(8, 12), (2, 48), (1, 96)])
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.3])
+def test_copies_are_found_however_often_a_passage_recurs(passages, copies, share):
+    writer = Writer()
+    originals = [dialogue(writer.line(80)) for _ in range(passages)]
+    ours = [reworded(each, share, writer.pool, writer.rng) for each in originals * copies]
+    alone = [each for each in ours if pairs([each], originals)]
+    assert len(alone) >= 94
+    assert set(alone) <= set(pairs(ours + writer.new(20), originals + writer.new(100))) <= set(ours)
+    assert list(pairs(originals + writer.new(100), ours + writer.new(20))) == originals
+
+
+def test_a_passage_that_recurs_with_other_endings_is_found():
+    writer = Writer()
+    passages = [writer.line(80) for _ in range(8)] * 12
+    ours, theirs = ([dialogue(each, writer.line(20)) for each in passages] for _ in range(2))
+    assert list(pairs(ours, theirs + writer.new(100))) == ours
+
+
 def test_near_copies_all_recur_and_are_not_compared_each_with_each(monkeypatch):
     writer, calls, pieces = Writer(), [], module._pieces
     original = dialogue(writer.line(100))
