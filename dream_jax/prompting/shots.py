@@ -8,7 +8,7 @@ import numpy as np
 
 from dream_jax.config import Config
 from dream_jax.console import warn
-from dream_jax.data import sources
+from dream_jax.data import leaks, sources
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
 
@@ -32,12 +32,14 @@ def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any]
     for n in np.random.default_rng(config.train.seed).permutation(len(questions)):
         if questions[n].label is not None:
             drawn.setdefault(questions[n].dialogue, questions[n])
-    if len(drawn) < count:
+    unseen = leaks.without_recurring(list(drawn.values()), leaks.held_out(source))
+    if len(unseen) < count:
         raise UserError(
-            f"{source} has {len(drawn)} training dialogues with an answered question, and each "
-            f"shot needs its own. Lower config.model.shots from {count}."
+            f"{source} has {len(unseen)} training dialogues with an answered question that do not "
+            f"recur in dev or test, and each shot needs its own. Lower config.model.shots from "
+            f"{count}."
         )
-    shots = [dataclasses.asdict(each) | {"extra": {}} for each in list(drawn.values())[:count]]
+    shots = [dataclasses.asdict(each) | {"extra": {}} for each in unseen[:count]]
     return {"settings": settings, "questions": shots}
 
 
@@ -48,6 +50,22 @@ def shot_questions(stored: dict[str, Any] | None) -> list[Question]:
         dialogue = Dialogue(each["dialogue"]["id"], turns)
         shots.append(Question(**each | {"dialogue": dialogue, "options": tuple(each["options"])}))
     return shots
+
+
+def refuse_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> None:
+    """By content, so that no other name for the shots' file, and no copy of it, gets past."""
+
+    def content(question: Question) -> object:
+        # Shots that were read with `hide_dialogue` have no turns to compare.
+        return question.text, frozenset(question.options), has_turns and question.dialogue.turns
+
+    has_turns = any(shot.dialogue.turns for shot in shots)
+    shown = set(map(content, shots))
+    if shown and (count := sum(content(each) in shown for each in questions)):
+        raise UserError(
+            f"{count} of these {len(questions):,} questions are also shots, so the model would "
+            "read their answers. Name other data to draw shots from in --config.model.shots_from."
+        )
 
 
 def warn_of_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> None:

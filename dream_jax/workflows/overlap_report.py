@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 from dream_jax.data import sources
+from dream_jax.data.leaks import compared_texts
 from dream_jax.data.overlap import THRESHOLD, find_overlap
 from dream_jax.data.types import Dialogue
 from dream_jax.errors import UserError
@@ -29,11 +30,12 @@ def overlap(
         if not names:
             raise UserError(f"{data} has no split but {split}. Name other data with --against.")
     others = {
-        question.dialogue: name if names else None
+        text: name if names else None
         for name in names or ["train"]
-        for question in sources.load_questions(against, name)
+        for text in compared_texts(sources.load_questions(against, name))
     }
-    dialogues = dict.fromkeys(question.dialogue for question in questions)
+    texts = compared_texts(questions)
+    dialogues = dict.fromkeys(texts)
     matches = find_overlap(dialogues, others)
     recurring = {match.dialogue for match in matches}
     return {
@@ -45,7 +47,7 @@ def overlap(
         "threshold": THRESHOLD,
         "dialogues": len(dialogues),
         "questions": len(questions),
-        "recurring_questions": sum(question.dialogue in recurring for question in questions),
+        "recurring_questions": sum(text in recurring for text in texts),
         "dialogue_ids": list(dict.fromkeys(match.dialogue.id for match in matches)),
         "pairs": [
             {
