@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import Isolated, spread
-from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan
+from dream_jax.prompting.backbone import load_backbone
 
 FLOP_FORMULA = (
     "For each real packed token: 6 x the trained matrix weights that it passes (4 x the frozen "
@@ -26,7 +26,7 @@ class Workload:
     """Real batches of a shuffled epoch, picked so that they are as hard as the whole."""
 
     def __init__(self, config: Config, questions: Sequence[Question]):
-        self.learner = DecoderLearner(config, load_backbone(config))
+        self.learner = ChoiceLearner(config, load_backbone(config))
         self.examples = self.learner.encode(questions)
         train, self.rng = config.train, np.random.default_rng(0)
         # A question that is cut is left out, since the peer has no rule for cutting.

@@ -24,8 +24,8 @@ from tokenizers.implementations import ByteLevelBPETokenizer
 import dream_jax
 from benchmarks import ask, decoder_speed, train_command
 from benchmarks.measuring import Isolated, versions
-from dream_jax.choice.backbone import BUILT_IN
 from dream_jax.data.types import Question
+from dream_jax.prompting.backbone import BUILT_IN
 
 PARTS = ("checks", "gpu", "lora", "ask", "peer", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"

@@ -125,11 +125,12 @@ class Growth:
 
     def pack(self) -> int:
         """The decoder's work on the host. Each batch then costs the device the same."""
-        from dream_jax.choice.backbone import load_backbone
+        from dream_jax.choice.packing import PackedTrees
+        from dream_jax.prompting.backbone import load_backbone
         from dream_jax.prompting.prompter import Prompter
 
         model = dream_jax.Config()
-        examples = Prompter(load_backbone(model), model).examples(self.questions)
+        examples = PackedTrees(Prompter(load_backbone(model), model), self.questions)
         return len(examples.plan(2, 512, np.random.default_rng(0)))
 
 

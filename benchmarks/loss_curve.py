@@ -17,7 +17,7 @@ import transformers
 
 import dream_jax
 from benchmarks.peer import adamw
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import Question
 from dream_jax.training.engine import Engine
 from dream_jax.training.optimizer import learning_rate
@@ -31,7 +31,7 @@ def recipe(overrides: Mapping[str, object]) -> dream_jax.Config:
     return dream_jax.load_config("ftlmpp_gpt1", {**comparable, **overrides})
 
 
-def their_losses(learner: DecoderLearner, updates: Sequence[Update]) -> Iterator[float]:
+def their_losses(learner: ChoiceLearner, updates: Sequence[Update]) -> Iterator[float]:
     """transformers reads the backbone itself. Only the new weights' first values are ours."""
     config, start = learner.config, dict(learner.initial_values())
     body = transformers.OpenAIGPTModel.from_pretrained(config.model.backbone).eval()
@@ -72,7 +72,7 @@ def their_losses(learner: DecoderLearner, updates: Sequence[Update]) -> Iterator
 
 def both_curves(config: dream_jax.Config, questions: Sequence[Question], steps: int) -> np.ndarray:
     """Our losses and PyTorch's, as [2, steps]."""
-    learner, length = DecoderLearner.new(config, questions), config.train.row_length
+    learner, length = ChoiceLearner.new(config, questions), config.train.row_length
     engine, examples = Engine(learner), learner.encode(questions)
     params, frozen = engine.initial_parameters()
     state, ours, updates = engine.new_state(params), [], []

@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
+from dream_jax.prompting.backbone import load_backbone
 from dream_jax.training import allocator
 from dream_jax.transformer.weights import hugging_face_tensors
 from tests.plain_decoder import sequences
@@ -65,7 +65,7 @@ class Peer:
         ):
             raise ValueError("The peer freezes layers only under LoRA with no speaker embedding.")
         self.config, self.labels = config, [question.label for question in questions]
-        learner = DecoderLearner(config, load_backbone(config), jax.devices("cpu")[0])
+        learner = ChoiceLearner(config, load_backbone(config), jax.devices("cpu")[0])
         arch = learner.backbone.architecture
         self.max_tokens = min(_MAX_TOKENS[self.device], _MAX_STATES / arch.width / arch.layers)
         self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
@@ -83,7 +83,7 @@ class Peer:
         self.lm_losses: Callable = _lm_losses
         self.tokens = 0  # That have passed through the model, padding included.
 
-    def _model(self, learner: DecoderLearner, values: dict[str, np.ndarray]) -> Any:
+    def _model(self, learner: ChoiceLearner, values: dict[str, np.ndarray]) -> Any:
         ours, arch = self.config.model, learner.backbone.architecture
         settings = learner.backbone.config | {"vocab_size": len(values["tokens"])}
         settings |= {"embd_pdrop": ours.dropout, "resid_pdrop": ours.dropout}

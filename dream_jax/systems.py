@@ -74,7 +74,7 @@ SYSTEMS: dict[str, Classical | Neural] = {
     ),
     **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.reader_learner:ReaderLearner")),
     "decoder": _neural(
-        "choice.choice_learner:DecoderLearner",
+        "choice.choice_learner:ChoiceLearner",
         needs_training=False,
         moved=_late("choice.moving:moved"),
     ),

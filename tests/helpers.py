@@ -64,17 +64,12 @@ def make_engine(config, some=()):
 
 def perturbed(engine, scale=0.05):
     """Parameters with no zeros or ones among them, which could hide a wrong formula."""
-    from dream_jax.training.sharding import place
-
     rng = np.random.default_rng(0)
-    abstract = engine.abstract_state.params | engine.abstract_frozen
     params = {
-        name: place(
-            value + scale * rng.normal(size=value.shape), abstract[name].sharding, np.float32
-        )
+        name: engine.place(name, (value + scale * rng.normal(size=value.shape)).astype("f"))
         for name, value in sorted(engine.learner.initial_values())
     }
-    return params, {name: params.pop(name) for name in engine.abstract_frozen}
+    return params, {name: params.pop(name) for name in engine.learner.frozen}
 
 
 def gradients(engine, params, frozen, examples, plan, accumulation=1):

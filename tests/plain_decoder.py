@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dream_jax.nn.dropout import Dropout
+from dream_jax.transformer.spans import Spans
 
 
 class Sequence(NamedTuple):
@@ -71,21 +72,27 @@ def sequences(learner, question):
     return found
 
 
+def causal(tokens):
+    index = np.broadcast_to(np.arange(tokens.shape[1]), tokens.shape)
+    return Spans(index, index, np.full(tokens.shape, tokens.shape[1]))
+
+
 def loss_and_scores(learner, params, questions):
     config = learner.config.model
     flat = [each for question in questions for each in sequences(learner, question)]
     length = max(len(each.tokens) for each in flat)
     tokens = np.array([each.tokens + [0] * (length - len(each.tokens)) for each in flat])
     speakers = np.array([each.speakers + [0] * (length - len(each.tokens)) for each in flat])
-    batch = {
-        "token": tokens,
-        "speakers": speakers,
-        "position": np.broadcast_to(np.arange(length), tokens.shape),
-        "end": np.full(tokens.shape, length),  # Plain causal attention.
-    }
-    model = learner.blueprint.bind(params)
-    hidden, features = model(batch, Dropout())
-    log_probs = jax.nn.log_softmax((hidden[:, :-1] @ model.output_table.T).astype(jnp.float32))
+    for table in ("tokens", "untied_output"):
+        if f"added_{table}" in params:
+            old, new = params[table][:-3], params[table][-3:] + params[f"added_{table}"]
+            params = params | {table: jnp.concatenate([old, new])}
+    network, added = learner.blueprint.bind(params), 0
+    if "speakers" in params:
+        added = jnp.where(speakers[..., None] > 0, params["speakers"][speakers - 1], 0)
+    hidden, plain = network(tokens, causal(tokens), Dropout(), added)
+    features = plain * config.head_scale
+    log_probs = jax.nn.log_softmax(hidden[:, :-1] @ network.output_table.T)
     predicted = jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]
 
     last = np.array([len(each.tokens) - 1 for each in flat])

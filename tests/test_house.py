@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -25,8 +26,9 @@ LAYERS = [
     "evaluation nn",
     "training lexical",
     "knowledge",
-    "boosting readers transformer prompting",
+    "boosting readers transformer",
     "decoder",
+    "prompting",
     "choice",
     "systems",
     "workflows",
@@ -55,6 +57,23 @@ def test_imports_point_one_way():
             assert top != "absl" or own == "launch", path
             if top == "dream_jax" and own not in ("__init__", rest[0]):
                 assert rank[rest[0]] < rank[own], f"{path} imports {rest[0]}"
+
+
+def test_the_network_knows_no_task_and_prompting_needs_no_jax():
+    for path in (helpers.ROOT / "dream_jax/transformer").glob("*.py"):
+        assert not re.search("question|option|label|answer", path.read_text().lower()), path
+    modules = [path.stem for path in (helpers.ROOT / "dream_jax/prompting").glob("[a-z]*.py")]
+    lines = [f"import dream_jax.prompting.{name}" for name in modules]
+    assert len(lines) > 5
+    check = "\n".join([*lines, "import sys", "assert 'jax' not in sys.modules"])
+    subprocess.run([sys.executable, "-c", check], cwd=helpers.ROOT, check=True)
+
+
+def test_each_module_has_a_name_of_its_own():
+    """Commands and configs are named by what the user types."""
+    paths = (helpers.ROOT / "dream_jax").rglob("[a-z]*.py")
+    names = Counter(path.name for path in paths if path.parent.name not in ("launch", "configs"))
+    assert names.most_common(1)[0][1] == 1, names.most_common(3)
 
 
 def test_importing_the_library_starts_no_device_and_the_documented_lines_run(tiny_run, tmp_path):

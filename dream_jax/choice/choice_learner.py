@@ -1,7 +1,8 @@
-"""The decoder as the training loop sees it."""
+"""The network and its heads, as the training loop sees them."""
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,77 +10,103 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax.choice import losses
-from dream_jax.choice.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
+from dream_jax.choice.heads import heads_of
+from dream_jax.choice.layout import FIELDS
+from dream_jax.choice.losses import weighted_terms
+from dream_jax.choice.model_outputs import Outputs, spans_of
 from dream_jax.choice.packing import PackedTrees
+from dream_jax.choice.useful_work import useful_work
 from dream_jax.config import Config
 from dream_jax.data.types import Question
+from dream_jax.decoder.vocabulary import token_log_probs
 from dream_jax.errors import UserError
+from dream_jax.nn import placement
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Blueprint, Params
+from dream_jax.prompting.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
 from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.storage import hub
 from dream_jax.transformer import weights
 from dream_jax.transformer.kernels import choose_kernel
-from dream_jax.transformer.network import Decoder
+from dream_jax.transformer.narrow import narrowed
+from dream_jax.transformer.network import Network
 
 
-class DecoderLearner(Learner):
+class ChoiceLearner(Learner):
     def __init__(self, config: Config, backbone: Backbone, device: Any = None):
         """`device` is one of those that it will run on, which settles each `auto` in the config."""
         self.config, self.backbone, device = config, backbone, device or jax.devices()[0]
         model, arch = dataclasses.replace(config.model), backbone.architecture
         if model.frozen_layers >= arch.layers:
             raise UserError(f"config.model.frozen_layers must be under {arch.layers}.")
+        if model.frozen_dtype == "int8" and not (model.lora_rank or model.frozen_layers):
+            raise UserError(
+                "config.model.frozen_dtype=int8 needs frozen weights. Set config.model.lora_rank "
+                "or config.model.frozen_layers."
+            )
         if model.dtype == "auto":
             model.dtype = "float32" if device.platform == "cpu" else "bfloat16"
         self.dtype = jnp.dtype(model.dtype)
         model.attention, why_not = choose_kernel(model, device, arch.head_size)
         self.remarks = [f"Attention trains unfused, in XLA: {why_not}."] if why_not else []
         self.prompter = Prompter(backbone, config)
-        self.fields = {name: each.size for name, each in token_fields(config).items()}
-        self.terms = losses.weighted_terms(config)
-        # The rare very long row would otherwise set the whole run's peak memory.
-        remat_past = 0 if model.remat else 2 * config.train.row_length
-        self.blueprint = Blueprint(
-            lambda: Decoder(arch, model, self.fields, self.prompter.added_tokens, remat_past)
-        )
-        self.shapes = self.blueprint.shapes
-        self.frozen = frozenset(filter(self._is_frozen, self.shapes))
+        self.blueprint = Blueprint(lambda: Network(arch, model, self.prompter.added_tokens))
+        self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
+        self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
+        self.fields, self.heads = token_fields(config), heads_of(config)
+        self.terms = weighted_terms(config)
+        # Frozen tables whose rows for the added tokens still train, as `added_NAME`.
+        trains_rows = self.prompter.added_tokens and backbone.added_rows_train
+        self.grown = sorted(self.frozen & {"tokens", "untied_output"}) if trains_rows else []
+        own = list(self._own_values())
+        self.own_values = dict(own)  # Every parameter outside the network, as it starts.
+        _refuse_repeats([*self.blueprint.shapes, *(name for name, _ in own)])
+        _refuse_repeats([*FIELDS, *(name for name, _ in self.prompter.carried)])
+        self.shapes = self.blueprint.shapes | {name: np.shape(value) for name, value in own}
         self.tensor_parallel_limit = arch.kv_heads
         self.resources = self.prompter.resources
-        self._every_token = any(term.reads_log_probs for _, term in self.terms.values()) or (
-            model.score == "likelihood" and "tokens" not in self.frozen
-        )
 
     @classmethod
-    def new(cls, config: Config, questions: Sequence[Question]) -> "DecoderLearner":
+    def new(cls, config: Config, questions: Sequence[Question]) -> "ChoiceLearner":
         return cls(config, load_backbone(config))
 
     @classmethod
-    def saved(cls, config: Config, record: dict[str, Any]) -> "DecoderLearner":
+    def saved(cls, config: Config, record: dict[str, Any]) -> "ChoiceLearner":
         return cls(config, Backbone.from_json(record, config))
+
+    def to_json(self) -> dict[str, Any]:
+        return self.backbone.to_json()
+
+    @property
+    def _is_pretrained(self) -> bool:
+        return self.config.model.pretrained and self.backbone.name not in BUILT_IN
 
     def _is_frozen(self, name: str) -> bool:
         model = self.config.model
-        if name in ("head", "likelihood", *self.fields) or ".lora_" in name:
-            return False
         if model.lora_rank:
-            return True
+            return ".lora_" not in name
         if name.startswith("blocks."):
             return int(name.split(".")[1]) < model.frozen_layers
         return model.frozen_layers > 0 and not name.startswith("final_norm")
 
-    def to_json(self) -> dict[str, Any]:
-        return self.prompter.backbone.to_json()
+    def _own_values(self) -> Iterator[tuple[str, np.ndarray]]:
+        D, seed = self.backbone.architecture.width, self.config.train.seed
+        for head in self.heads.values():
+            yield from head.initial(self.config, D).items()
+        # Under a likelihood score, step 0 is the pretrained model.
+        deviation = 0 if self.config.model.score == "likelihood" else None
+        for name, field in self.fields.items():
+            yield name, weights.random_value(name, (field.size, D), seed, deviation)
+        for table in self.grown:
+            yield f"added_{table}", np.zeros((self.prompter.added_tokens, D), np.float32)
 
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """`frozen_only` is for completing a checkpoint, whose backbone must not have changed."""
-        wanted = set(self.frozen if frozen_only else self.shapes)
-        backbone, seed = self.backbone, self.config.train.seed
-        if wanted and self.config.model.pretrained and backbone.name not in BUILT_IN:
+        backbone, seed, shapes = self.backbone, self.config.train.seed, self.blueprint.shapes
+        wanted = set(self.frozen if frozen_only else shapes)
+        if wanted and self._is_pretrained:
             model = hub.find_model(backbone.name, backbone.revision)
             if frozen_only and weights_hash(model) != backbone.weights_sha256:
                 raise UserError(
@@ -87,50 +114,81 @@ class DecoderLearner(Learner):
                     "trained on. Restore them."
                 )
             for name, value in weights.pretrained_values(
-                model.tensors(), backbone.architecture, self.shapes, seed, backbone.name
+                model.tensors(), backbone.architecture, shapes, seed, backbone.name
             ):
                 if name in wanted:
                     wanted.remove(name)
                     yield name, value
-        deviations = {"head": self.config.model.head_init}
-        if self.config.model.score == "likelihood":
-            deviations |= dict.fromkeys(self.fields, 0)  # So that step 0 is the pretrained model.
-        if "likelihood" in wanted:
-            yield "likelihood", np.array([self.config.model.likelihood_init, 0], np.float32)
-        for name in sorted(wanted - {"likelihood"}):
-            value = weights.random_value(name, self.shapes[name], seed, deviations.get(name))
+        for name in sorted(wanted):
             offset = backbone.architecture.norm_offset if name.endswith(".scale") else 0
-            yield name, value - offset
+            yield name, weights.random_value(name, shapes[name], seed) - offset
+        if not frozen_only:
+            yield from self.own_values.items()
+
+    def held(self, name: str, value: Any) -> Any:
+        return narrowed(name, value, self.dtype, self.config.model.frozen_dtype == "int8")
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
-        return self.prompter.examples(questions)
+        return PackedTrees(self.prompter, questions)
+
+    def forward(self, params: Params, batch: Batch, dropout: Dropout, every_token: bool) -> Outputs:
+        """Without `every_token` only options get log-probabilities, and the table no gradient."""
+        for table in self.grown:
+            rows_ND = params[f"added_{table}"]
+            params = params | {
+                table: params[table].astype(jnp.float32).at[-len(rows_ND) :].add(rows_ND)
+            }
+        network, token_BT = self.blueprint.bind(params), batch["token"]
+        marks_BTD = sum(jnp.pad(params[n], ((1, 0), (0, 0)))[batch[n]] for n in self.fields)
+        recompute = self._recomputes(*token_BT.shape)
+        hidden = network(token_BT, spans_of(batch), dropout.at(0), marks_BTD, recompute)
+
+        log_prob_BT = jnp.full(token_BT.shape, jnp.nan)
+        if every_token or self._scores_log_probs:
+            narrow_BTD = hidden.final_BTD.astype(self.dtype)
+            parent_BTD = jax.vmap(lambda row, parent: row[parent])(narrow_BTD, batch["parent"])
+            needed_BT = None if every_token else batch["option_weight"] > 0
+            log_prob_BT = token_log_probs(
+                parent_BTD, network.output_table, token_BT, needed_BT, self._scores_log_probs
+            )
+        outputs = Outputs(batch, params, dropout, *hidden, log_prob_BT, jnp.zeros(token_BT.shape))
+        for n, head in enumerate(self.heads.values(), start=1):
+            if head.score:
+                score_BT = head.score(outputs._replace(dropout=dropout.at(n)), self.config)
+                outputs = outputs._replace(score_BT=outputs.score_BT + score_BT)
+        return outputs
+
+    @property
+    def _scores_log_probs(self) -> bool:
+        return any(head.reads_log_probs for head in self.heads.values())
+
+    def _recomputes(self, rows: int, length: int) -> bool:
+        """The rare batch that long rows make larger would else set the whole run's peak memory."""
+        train, devices = self.config.train, math.prod(map(placement.axis_size, placement.ROW_AXES))
+        usual = math.ceil(train.rows / (train.accumulation * devices)) * devices * train.row_length
+        return self.config.model.remat or (length > train.row_length and rows * length > usual)
 
     def scores(self, params: Params, batch: Batch) -> jax.Array:
-        return losses.forward(self.blueprint.bind(params), batch, Dropout(), False).score_BT
+        return self.forward(params, batch, Dropout(), every_token=False).score_BT
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
-        outputs = losses.forward(self.blueprint.bind(params), batch, dropout, self._every_token)
+        table_trains = "tokens" not in self.frozen or bool(self.grown)
+        every_token = any(term.reads_log_probs for _, term in self.terms.values())
+        outputs = self.forward(
+            params, batch, dropout, every_token or (self._scores_log_probs and table_trains)
+        )
         totals = {name: term.total(outputs, self.config) for name, (_, term) in self.terms.items()}
         loss = sum((self.terms[name][0] * total for name, total in totals.items()), jnp.zeros(()))
         return {"loss": loss, **totals, "accuracy": outputs.right_answers()}
 
+    def denominator(self, batch: Batch) -> jax.Array:
+        return batch["target"].sum().round().astype(int)
+
     def work(self, batch: Batch) -> dict[str, jax.Array]:
-        """docs/performance.md defines useful FLOP. Padding and recomputation are not among them."""
-        arch, lower = self.backbone.architecture, self.config.model.frozen_layers
+        arch = self.backbone.architecture
+        return useful_work(batch, arch, self.config.model, self.shapes, self.frozen)
 
-        def per_token(name: str) -> float:
-            is_lower = name.startswith("blocks.") and int(name.split(".")[1]) < lower
-            return math.prod(self.shapes[name]) * (
-                2 if is_lower else 4 if name in self.frozen else 6.0
-            )
 
-        matrices = [k for k, shape in self.shapes.items() if "blocks." in k and len(shape) == 2]
-        # Padding is the only root with nothing below it.
-        is_real = (batch["position"] > 0) | (batch["end"] > jnp.arange(batch["end"].shape[-1]) + 1)
-        tokens, attended = is_real.sum(dtype=float), (batch["position"] + is_real).sum(dtype=float)
-        flop = tokens * float(sum(map(per_token, matrices)))
-        flop += attended * (12 * arch.layers - 8 * lower) * arch.heads * arch.head_size
-        if self.config.model.lm_weight or self.config.model.score == "likelihood":
-            predicted = batch["weight" if self.config.model.lm_weight else "option_weight"] > 0
-            flop += predicted.sum(dtype=float) * float(per_token("tokens"))
-        return {"tokens": tokens, "fill": is_real.mean(), "flop": flop}
+def _refuse_repeats(names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"The model already uses the name '{twice[0]}'. Rename the plug-in's.")

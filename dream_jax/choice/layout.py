@@ -3,24 +3,27 @@
 Python only lists the chains of tokens. NumPy then fills each array for the whole batch at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from dream_jax.prompting.trees import Branch, Tree
 
-# What each token carries beside its marks from fields.py, and the value that padding has.
+PARTS = ("padding", "opening", "dialogue", "question", "option")
+# What each token carries beside its marks and inputs, and the value that padding has.
 FIELDS = {
     "token": np.int32(0),
+    "part": np.int8(0),  # Its place in PARTS.
     "position": np.int32(0),  # Depth in the tree.
-    "end": np.int32(0),  # The index just past the token's subtree.
+    "first": np.int32(0),  # The first token that sees it.
+    "end": np.int32(0),  # The index just past its subtree, and so past the last that sees it.
     "parent": np.int32(0),  # The token that predicts it. A root is its own parent.
     "weight": np.float32(0),  # Its share of the language-model loss: 1 for a whole question.
     "option_weight": np.float32(0),  # Its share of an option's log-likelihood.
     "question": np.int32(-1),  # On an option's last token: where its question starts.
-    "is_answer": np.bool_(False),  # On the right option's last token.
+    "target": np.float32(0),  # On an option's last token: its share of the right answer.
 }
-_COLUMNS = 9  # The numbers that `_Listing` keeps for a chain.
+_COLUMNS = 10  # The numbers that `_Listing` keeps for a chain.
 
 
 class _Listing:
@@ -33,7 +36,7 @@ class _Listing:
     def __init__(self, fields: int):
         self.chains: list[float] = []
         self.tokens: list[int] = []
-        self.marks: list[list[int]] = [[] for _ in range(fields)]
+        self.marks: list[list[float]] = [[] for _ in range(fields)]
         self.paths: list[int] = []  # For each option, the numbers of the four chains that it reads.
         self.shares: list[float] = []  # For each option, one token's share of the loss.
 
@@ -41,44 +44,48 @@ class _Listing:
         at, opening = 0, trees[0].trunk.prefix
 
         def chain(
-            tokens: Sequence[int], position: int, parent: int, end: int, scoring: tuple = (-1, 0, 0)
+            part: str, tokens: Sequence[int], position: int, parent: int, end: int, *scoring: float
         ) -> int:
             """Takes its first token's position and parent, and returns the chain's number."""
             nonlocal at
             self.tokens += tokens
-            self.chains += row, at, len(tokens), position, parent, end, *scoring
+            self.chains += row, at, len(tokens), PARTS.index(part), position, parent, end
+            self.chains += scoring or (-1, 0, 0)
             at += len(tokens)
             return len(self.chains) // _COLUMNS - 1
 
-        prefix = chain(opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
+        prefix = chain("opening", opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
         for marks in self.marks:
             marks += [0] * len(opening)
         for tree in trees:
-            trunk = chain(tree.trunk.tokens, len(opening), len(opening) - 1, at + tree.size)
-            depth = len(opening) + len(tree.trunk.tokens)
+            depth = len(opening)
+            trunk = chain("dialogue", tree.trunk.tokens, depth, depth - 1, at + tree.size)
+            depth += len(tree.trunk.tokens)
             tip = at - 1 if tree.trunk.tokens else len(opening) - 1
             for marks, own in zip(self.marks, tree.trunk.marks, strict=True):
                 marks += own
             for branch in tree.branches:
                 start, asked = at, len(branch.tokens)
-                question = chain(branch.tokens, depth, tip, at + branch.size)
-                for marks, mark in zip(self.marks, branch.marks, strict=True):
-                    marks += [mark] * asked + [0] * (branch.size - asked)
+                question = chain("question", branch.tokens, depth, tip, at + branch.size)
+                for marks, own in zip(self.marks, branch.marks, strict=True):
+                    marks += own
                 for n, ids in enumerate(branch.options):
-                    scoring = start, n == branch.label, branch.option_weights[n]
-                    option = chain(ids, depth + asked, start + asked - 1, at + len(ids), scoring)
+                    scoring = start, branch.targets[n], branch.option_weights[n]
+                    place = depth + asked, start + asked - 1, at + len(ids)
+                    option = chain("option", ids, *place, *scoring)
                     self.paths += prefix, trunk, question, option
                     predicted = depth + asked + len(ids) - 1  # The whole sequence but its root.
                     self.shares.append(1 / (len(branch.options) * predicted))
 
 
 def lay_out(
-    rows: Sequence[Sequence[Tree]], length: int, marked: Sequence[str]
+    rows: Sequence[Sequence[Tree]], length: int, marked: Mapping[str, np.generic]
 ) -> dict[str, np.ndarray]:
     """Each row holds the prefix, each tree, and then padding, which attends only to itself."""
-    padding = FIELDS | dict.fromkeys(marked, np.int32(0))
+    padding = {**FIELDS, **marked}
     fields = {name: np.full((len(rows), length), value) for name, value in padding.items()}
-    fields["parent"][:], fields["end"][:] = np.arange(length), np.arange(length) + 1
+    fields["parent"][:] = fields["first"][:] = np.arange(length)
+    fields["end"][:] = np.arange(length) + 1
     listing = _Listing(len(marked))
     for n, trees in enumerate(rows):
         if trees:
@@ -86,22 +93,23 @@ def lay_out(
     if not listing.chains:
         return fields
 
-    *table, option_weight = np.fromiter(listing.chains, float).reshape(-1, _COLUMNS).T
-    row, start, size, position, parent, end, question, is_answer = np.array(table, np.int32)
+    *table, target, option_weight = np.fromiter(listing.chains, float).reshape(-1, _COLUMNS).T
+    row, start, size, part, position, parent, end, question = np.array(table, np.int32)
     weight = np.zeros(len(size), np.float32)
     np.add.at(weight, listing.paths, np.repeat(listing.shares, 4))
     is_real = np.arange(length) < np.bincount(row, size, len(rows))[:, None]
     column = fields["parent"][is_real]
     values = {
         "token": np.fromiter(listing.tokens, np.int32),
+        "part": np.repeat(part, size),
         "position": column + np.repeat(position - start, size),
         "end": np.repeat(end, size),
         "parent": column - 1,
         "weight": np.repeat(weight, size),
         "option_weight": np.repeat(option_weight.astype(np.float32), size),
         **{
-            name: np.fromiter(ids, np.int32)
-            for name, ids in zip(marked, listing.marks, strict=True)
+            name: np.fromiter(own, fields[name].dtype)
+            for name, own in zip(marked, listing.marks, strict=True)
         },
     }
     for name, value in values.items():
@@ -109,7 +117,7 @@ def lay_out(
     held = size > 0
     first, last = (row[held], start[held]), (row[held], (start + size - 1)[held])
     fields["parent"][first] = np.where(position > 0, parent, start)[held]
-    fields["question"][last], fields["is_answer"][last] = question[held], is_answer[held]
+    fields["question"][last], fields["target"][last] = question[held], target[held]
     fields["weight"][fields["position"] == 0] = 0
     return fields
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from dream_jax.choice.backbone import Backbone, load_backbone
 from dream_jax.config import Config
 from dream_jax.errors import UserError
+from dream_jax.prompting.backbone import Backbone, load_backbone
 from dream_jax.storage import files
 
 

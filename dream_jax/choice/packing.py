@@ -2,14 +2,15 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dream_jax.choice.layout import lay_out, option_columns
-from dream_jax.data.types import Answer
+from dream_jax.data.types import Answer, Question
 from dream_jax.nn.batches import BatchPlan, Row, group_rows
-from dream_jax.prompting.trees import Tree
+from dream_jax.prompting.prompter import Prompter
+from dream_jax.prompting.showing import describe
 
 
 def row_length_for(size: int, base: int) -> int:
@@ -17,6 +18,12 @@ def row_length_for(size: int, base: int) -> int:
     needed = -(-size // base)
     power = 1 << (needed - 1).bit_length()
     return base * (3 * power // 4 if power >= 4 and needed <= 3 * power // 4 else power)
+
+
+def _snug_length(size: int) -> int:
+    """A multiple of 32, with four sizes to each doubling, so that compilation stays bounded."""
+    step = max(32, 1 << max(0, (size - 1).bit_length() - 3))
+    return -(-size // step) * step
 
 
 def pack(
@@ -52,30 +59,30 @@ def pack(
 
 
 class PackedTrees:
-    """The decoder's `Examples`."""
+    """The choice learner's `Examples`."""
 
-    def __init__(
-        self,
-        trees: Sequence[Tree],
-        describe: Callable[[Tree], str],
-        min_rows: int = 1,
-        marked: Sequence[str] = ("speakers",),
-    ):
-        """`marked` names the fields whose ids the trees carry."""
-        self.trees, self._marked = trees, marked
+    def __init__(self, prompter: Prompter, questions: Sequence[Question]):
+        self._prompter = prompter
+        self.trees = trees = prompter.trees(questions)
+        self._marked = {
+            name: np.int32(0) if name in prompter.fields else np.float32(0)
+            for name, _ in prompter.carried
+        }
         self.prefix = len(trees[0].trunk.prefix) if trees else 0
         self.sizes = [tree.size for tree in trees]
         self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
-        self._describe, self._min_rows = describe, min_rows
 
     def plan(self, rows: int, length: int, rng: np.random.Generator | None) -> list[BatchPlan]:
         order = np.argsort(self.sizes)[::-1] if rng is None else rng.permutation(len(self.sizes))
         packed = pack(self.sizes, order.tolist(), length, self.prefix)
         # A batch of longer rows has fewer, so that it needs about the same memory.
-        fewest = min(rows, self._min_rows)
-        return group_rows(
-            packed, {each: max(fewest, rows * length // each) for each in packed}, rng
-        )
+        fewest = min(rows, self._prompter.train.min_rows)
+        sizes = {each: max(fewest, rows * length // each) for each in packed}
+        plans = group_rows(packed, sizes, rng)
+        if rng is None and len(plans) == 1 and len(plans[0].rows) == 1:
+            snug = _snug_length(self.prefix + sum(self.sizes))
+            return [BatchPlan(plans[0].rows, 1, min(snug, plans[0].length))]
+        return plans
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
         return lay_out([[self.trees[tree] for tree in row] for row in rows], length, self._marked)
@@ -94,4 +101,5 @@ class PackedTrees:
             for t in self.trees
             if t.size < 200 and any(len(set(marks) - {0}) > 1 for marks in t.trunk.marks)
         )
-        return self._describe(next(telling, None) or min(self.trees, key=lambda tree: tree.size))
+        tree = next(telling, None) or min(self.trees, key=lambda tree: tree.size)
+        return describe(self._prompter.backbone, self._prompter.fields, tree)

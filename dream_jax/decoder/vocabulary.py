@@ -1,22 +1,26 @@
 """Each token's log-probability: the largest arrays of a step, so each is made once and kept small.
 
-Logits are in the compute precision and never leave the device that made them.
+Logits never leave the device that made them. Those that a score reads are float32.
 """
 
 import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
 
 from dream_jax.nn import placement
-from dream_jax.nn.learner import Batch
 from dream_jax.transformer.products import product
 
 MAX_LOGIT_BYTES = 2**31  # Past this on one device, the backward pass makes the logits again.
-_SPARSE_CHUNKS = 16
 _MATRIX_UNIT = 128
+
+
+class _Logits(NamedTuple):
+    words: int  # Rows of the table past these are padding.
+    dtype: DTypeLike
 
 
 def _masked(logits_NV: jax.Array, words: int) -> jax.Array:
@@ -45,27 +49,26 @@ def _totals(logits_NV: jax.Array, token_N: jax.Array) -> tuple[jax.Array, jax.Ar
 
 
 def _forward(
-    words: int, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array
+    kind: _Logits, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array
 ) -> tuple[jax.Array, tuple]:
-    logits_NV = product("ND,VD->NV", hidden_ND, table_VD)
-    total_N, chosen_N = _totals(_masked(logits_NV, words), token_N)
+    logits_NV = product("ND,VD->NV", hidden_ND, table_VD, kind.dtype)
+    total_N, chosen_N = _totals(_masked(logits_NV, kind.words), token_N)
     return chosen_N - total_N, (hidden_ND, token_N, table_VD, logits_NV, total_N)
 
 
-def _backward(words: int, saved: tuple, g_N: jax.Array) -> tuple:
+def _backward(kind: _Logits, saved: tuple, g_N: jax.Array) -> tuple:
     hidden_ND, token_N, table_VD, logits_NV, total_N = saved
     # Else XLA would share the forward pass's float32 logits with this one, and so store them.
     logits_NV, g_N = jax.lax.optimization_barrier((logits_NV, g_N))
-    probability_NV = jnp.exp(_masked(logits_NV, words) - total_N[:, None])
+    probability_NV = jnp.exp(_masked(logits_NV, kind.words) - total_N[:, None])
     is_token_NV = token_N[:, None] == jnp.arange(len(table_VD))
-    d_NV = (g_N[:, None] * (is_token_NV - probability_NV)).astype(logits_NV.dtype)
+    d_NV = (g_N[:, None] * (is_token_NV - probability_NV)).astype(table_VD.dtype)
     return product("NV,VD->ND", d_NV, table_VD), None, product("NV,ND->VD", d_NV, hidden_ND)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _log_probs(words: int, hidden: jax.Array, token: jax.Array, table: jax.Array) -> jax.Array:
-    """Rows of the table past `words` are padding."""
-    return _forward(words, hidden, token, table)[0]
+def _log_probs(kind: _Logits, hidden: jax.Array, token: jax.Array, table: jax.Array) -> jax.Array:
+    return _forward(kind, hidden, token, table)[0]
 
 
 _log_probs.defvjp(_forward, _backward)
@@ -76,45 +79,45 @@ def _chunked(x: jax.Array, chunks: int) -> jax.Array:
     return x.reshape(chunks, -1, *x.shape[1:])
 
 
-def _of_all(words: int, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array) -> jax.Array:
-    chunks = -(-len(token_N) * len(table_VD) * table_VD.itemsize // MAX_LOGIT_BYTES)
-    if chunks == 1:
-        return _log_probs(words, hidden_ND, token_N, table_VD)
-    one = jax.checkpoint(lambda chunk: _log_probs(words, *chunk, table_VD))
+def _fewest_chunks(kind: _Logits, tokens: int) -> int:
+    return -(-tokens * kind.words * jnp.dtype(kind.dtype).itemsize // MAX_LOGIT_BYTES)
+
+
+def _of_all(kind: _Logits, hidden_ND: jax.Array, token_N: jax.Array, table: jax.Array) -> jax.Array:
+    if (chunks := _fewest_chunks(kind, len(token_N))) == 1:
+        return _log_probs(kind, hidden_ND, token_N, table)
+    one = jax.checkpoint(lambda chunk: _log_probs(kind, *chunk, table))
     inputs = _chunked(hidden_ND, chunks), _chunked(token_N, chunks)
     return jax.lax.map(one, inputs).reshape(-1)[: len(token_N)]
 
 
-def _where_needed(function: Callable, hidden_ND: jax.Array, token_N: jax.Array) -> tuple:
-    """Takes the needed tokens first, in chunks, and skips the chunks that hold none."""
+def _few_forward(
+    kind: _Logits, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array
+) -> tuple:
+    """Takes the needed tokens first, a chunk at a time, and stops when it has them all.
+
+    A log-probability depends on one hidden state, so its slope is all that has to be kept.
+    """
+    N = len(token_N)
+    # Each chunk reads the whole table. A GPU's nearly always holds all the options of a batch.
+    size = -(-N // max(16 if placement.on_cpu() else 4, _fewest_chunks(kind, N)))
+    size = max(size, min(N, 32))
     order_N = jnp.argsort(token_N < 0)
 
-    def one(chunk: list[jax.Array]) -> tuple:
-        hidden, token, needed = chunk
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, hidden, token))
-        return jax.lax.cond(needed.any(), lambda: function(hidden, token), lambda: zeros)
+    def one(n: jax.Array, found: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        at = jax.lax.dynamic_slice_in_dim(order_N, n * size, size)
+        log_prob, saved = _forward(kind, hidden_ND[at], jnp.maximum(token_N[at], 0), table_VD)
+        slope = _backward(kind, saved, jnp.ones_like(log_prob))[0]
+        return found[0].at[at].set(log_prob), found[1].at[at].set(slope)
 
-    inputs = hidden_ND, jnp.maximum(token_N, 0), token_N >= 0
-    results = jax.lax.map(one, [_chunked(x[order_N], _SPARSE_CHUNKS) for x in inputs])
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[jnp.argsort(order_N)], results)
+    chunks = -(-(token_N >= 0).sum() // size)
+    return jax.lax.fori_loop(0, chunks, one, (jnp.zeros(N), jnp.zeros_like(hidden_ND)))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _of_few(words: int, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array) -> jax.Array:
+def _of_few(kind: _Logits, hidden_ND: jax.Array, token_N: jax.Array, table: jax.Array) -> jax.Array:
     """For the tokens that are not -1, under a table that gets no gradient."""
-    return _where_needed(lambda *x: [_log_probs(words, *x, table_VD)], hidden_ND, token_N)[0]
-
-
-def _few_forward(
-    words: int, hidden_ND: jax.Array, token_N: jax.Array, table_VD: jax.Array
-) -> tuple:
-    """A log-probability depends on one hidden state, so its slope is all that has to be kept."""
-
-    def with_slope(hidden: jax.Array, token: jax.Array) -> tuple[jax.Array, jax.Array]:
-        log_prob, saved = _forward(words, hidden, token, table_VD)
-        return log_prob, _backward(words, saved, jnp.ones_like(log_prob))[0]
-
-    return _where_needed(with_slope, hidden_ND, token_N)
+    return _few_forward(kind, hidden_ND, token_N, table)[0]
 
 
 _of_few.defvjp(
@@ -124,30 +127,34 @@ _of_few.defvjp(
 
 @jax.named_scope("vocabulary")
 def token_log_probs(
-    hidden_BTD: jax.Array, table_VD: jax.Array, batch: Batch, needed_BT: jax.Array | None = None
+    before_BTD: jax.Array,
+    table_VD: jax.Array,
+    token_BT: jax.Array,
+    needed_BT: jax.Array | None = None,
+    exact: bool = True,
 ) -> jax.Array:
-    """Each token's log-probability given its parent: [B, T].
+    """Each token's log-probability given the hidden state before it: [B, T].
 
-    With `needed_BT` only those tokens' values hold, and the table gets no gradient.
+    With `needed_BT` only those tokens' values hold, and the table gets no gradient. Unless they
+    must be `exact`, the logits are kept in the type of the hidden states.
     """
-    words, dtype = len(table_VD), hidden_BTD.dtype
-    if dtype != jnp.float32:
+    words, dtype = len(table_VD), before_BTD.dtype
+    kind = _Logits(words, jnp.float32 if exact else dtype)
+    if dtype != jnp.float32 and not (exact and table_VD.dtype == dtype):
         # GPT-2's logits lie near -100, where bfloat16 counts in halves. Without the mean row they
         # lie near 0, and the softmax is the same.
         table_VD = table_VD - jax.lax.stop_gradient(table_VD.mean(0, dtype=jnp.float32))
     padding = 0 if placement.on_cpu() else -words % _MATRIX_UNIT
     table_VD = jnp.pad(table_VD.astype(dtype), ((0, padding), (0, 0)))
-    parent_BTD = jax.vmap(lambda row, parent: row[parent])(hidden_BTD, batch["parent"])
-    token_BT = batch["token"] if needed_BT is None else jnp.where(needed_BT, batch["token"], -1)
+    token_BT = token_BT if needed_BT is None else jnp.where(needed_BT, token_BT, -1)
 
-    def of_rows(parent: jax.Array, token: jax.Array, table: jax.Array) -> jax.Array:
+    def of_rows(before: jax.Array, token: jax.Array, table: jax.Array) -> jax.Array:
         log_probs = _of_all if needed_BT is None else _of_few
-        return log_probs(words, parent.reshape(token.size, -1), token.ravel(), table).reshape(
-            token.shape
-        )
+        found_N = log_probs(kind, before.reshape(token.size, -1), token.ravel(), table)
+        return found_N.reshape(token.shape)
 
     divides = token_BT.shape[1] % placement.axis_size("tensor") == 0
     tokens = P(placement.ROW_AXES, "tensor" if divides else None)
     return placement.on_each_device(of_rows, (tokens, tokens, P()), tokens)(
-        parent_BTD, token_BT, table_VD
+        before_BTD, token_BT, table_VD
     )

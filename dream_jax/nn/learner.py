@@ -13,7 +13,7 @@ from dream_jax.nn.batches import Examples
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import Params
 
-Batch = dict[str, jax.Array]  # Has `is_answer`, true once for each question.
+Batch = dict[str, jax.Array]
 
 
 class Learner(Protocol):
@@ -21,8 +21,9 @@ class Learner(Protocol):
 
     config: Config
     shapes: Mapping[str, tuple[int, ...]]  # Of each parameter.
-    dtype: np.dtype = np.dtype(np.float32)  # Of the computation, and of frozen parameters.
+    dtype: np.dtype = np.dtype(np.float32)  # Of the matrix products.
     frozen: frozenset[str] = frozenset()  # No gradient, optimiser state or room in a checkpoint.
+    frozen_from_seed: bool = True  # False lets checkpoints of any seed share frozen parameters.
     tensor_parallel_limit: int = 1  # The mesh's tensor axis must divide this.
     resources: Mapping[str, Any] = {}  # What it was built from, for the record.
     remarks: Sequence[str] = ()  # What the user should know of how it will train.
@@ -35,6 +36,10 @@ class Learner(Protocol):
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """One parameter at a time, so that no host holds the whole model."""
 
+    def held(self, name: str, value: Any) -> Any:
+        """A frozen parameter as the devices keep it: one array, or a tree of them."""
+        return value.astype(self.dtype)
+
     @abstractmethod
     def encode(self, questions: Sequence[Question]) -> Examples: ...
 
@@ -45,6 +50,10 @@ class Learner(Protocol):
     @abstractmethod
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         """`loss` and any other metrics, each summed over the batch's questions."""
+
+    def denominator(self, batch: Batch) -> jax.Array:
+        """How many questions a step's losses are the sums of, over all of its micro-batches."""
+        return batch["is_answer"].sum()
 
     def work(self, batch: Batch) -> dict[str, jax.Array]:
         """If it can tell: the real `tokens`, their `fill` of all slots, and useful `flop`."""

@@ -8,10 +8,16 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
 Params = dict[str, jax.Array]
 Module = TypeVar("Module", bound=nnx.Module)
+
+
+def parameter(*shape: int) -> nnx.Param:
+    """Only declared. A learner's `initial_values` gives it a value."""
+    return nnx.Param(jnp.zeros(shape))
 
 
 def flat_parameters(module: nnx.Module) -> dict[str, Any]:

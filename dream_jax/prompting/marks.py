@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from dream_jax.choice.layout import FIELDS
 from dream_jax.config import Config
 from dream_jax.data.speakers import GENDERS
 from dream_jax.data.types import Dialogue, Question
 from dream_jax.errors import UserError
+from dream_jax.prompting.pieces import Piece
 
 TARGET, REST = 1, 2
 _ROLES = ("man", "woman", "first", "second", "other")
-_PARAMETERS = ("tokens", "positions", "blocks", "final_norm", "untied_output", "head", "likelihood")
 
 
 class TokenField(NamedTuple):
@@ -23,9 +22,35 @@ class TokenField(NamedTuple):
     """
 
     size: int
-    of_turn: Callable[[Question, int], int]  # For the tokens of the dialogue's nth turn.
+    of_turn: Callable[[Question, int], int] = lambda question, turn: 0  # For all of its tokens.
     of_question: Callable[[Question], int] = lambda question: 0
     labels: Sequence[str] = ()  # What to call ids 1, 2... when an example is shown.
+    # An id for each token of a piece. Where it gives 0, the two functions above decide.
+    of_tokens: Callable[[Question, Piece], Sequence[int]] | None = None
+
+    def values(self, name: str, question: Question, pieces: Sequence[Piece]) -> list[list[int]]:
+        """For each piece, each token's id. JAX would not notice one beyond the table."""
+
+        def checked(mark: int) -> int:
+            if isinstance(mark, int | Integral) and 0 <= int(mark) <= self.size:
+                return int(mark)
+            raise UserError(
+                f"In {question}, the field '{name}' gives the id {mark!r}. Ids are whole numbers "
+                f"from 0 to its size, {self.size}. Cap the id, or raise the size."
+            )
+
+        def of(piece: Piece) -> list[int]:
+            if piece.kind == "turn":
+                whole = checked(self.of_turn(question, piece.number))
+            else:
+                whole = checked(self.of_question(question)) if piece.kind == "question" else 0
+            if not self.of_tokens:
+                return [whole] * len(piece.ids)
+            if len(own := self.of_tokens(question, piece)) != len(piece.ids):
+                raise UserError(f"In {question}, the field '{name}' must give one id per token.")
+            return [checked(mark) or whole for mark in own]
+
+        return list(map(of, pieces))
 
 
 def _target_or_rest(question: Question, turn: int) -> int:
@@ -63,8 +88,8 @@ def marked_fields(config: Config) -> dict[str, TokenField]:
     own = {"speakers": SPEAKER_METHODS[model.speaker_method]} if model.speaker_embedding else {}
     added = config.added("fields")
     for name, field in added.items():
-        if name in (*own, *FIELDS, *_PARAMETERS):
-            raise UserError(f"The decoder already uses the name '{name}'. Rename that field.")
+        if name in own:
+            raise UserError(f"The model already uses the name '{name}'. Rename the plug-in's.")
         if not name.isidentifier() or name.startswith("_"):
             raise UserError(f"Rename the field '{name}': use a letter, then letters, digits or _.")
         if not isinstance(field, TokenField) or not isinstance(field.size, int) or field.size < 1:
@@ -78,16 +103,3 @@ def token_fields(config: Config) -> dict[str, TokenField]:
     if config.model.speaker_embedding and config.model.speaker_method == "trees_only":
         del fields["speakers"]
     return fields
-
-
-def field_ids(name: str, field: TokenField, question: Question) -> tuple[list[int], int]:
-    """The id of each turn, and of the question. JAX would not notice one beyond the table."""
-    turns = [field.of_turn(question, n) for n in range(len(question.dialogue.turns))]
-    asked = field.of_question(question)
-    for each in [*turns, asked]:
-        if not (isinstance(each, int | Integral) and 0 <= int(each) <= field.size):
-            raise UserError(
-                f"In {question}, the field '{name}' gives the id {each!r}. Ids are whole numbers "
-                f"from 0 to its size, {field.size}. Cap the id, or raise the size."
-            )
-    return turns, asked

@@ -5,19 +5,21 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dream_jax.choice.backbone import Backbone
-from dream_jax.choice.packing import PackedTrees
 from dream_jax.config import Config
 from dream_jax.data.types import Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
+from dream_jax.prompting.backbone import Backbone
 from dream_jax.prompting.chat import chat_frames, with_aliases
-from dream_jax.prompting.marks import field_ids, marked_fields
+from dream_jax.prompting.inputs import Input
+from dream_jax.prompting.marks import TokenField, marked_fields
+from dream_jax.prompting.pieces import Piece
 from dream_jax.prompting.prompts import Wording, prompt_of
-from dream_jax.prompting.shots import shot_questions, warn_of_repeats
-from dream_jax.prompting.showing import ADDED_NAMES, describe
+from dream_jax.prompting.relevance import TurnIndex
+from dream_jax.prompting.shots import shot_questions
+from dream_jax.prompting.showing import ADDED_NAMES
 from dream_jax.prompting.tokens import Ids, Tokeniser, Tokens
 from dream_jax.prompting.trees import Branch, Tree, Trunk, grow_trees
-from dream_jax.prompting.truncation import shorten
+from dream_jax.prompting.truncation import shortened
 
 
 class Prompter:
@@ -28,6 +30,8 @@ class Prompter:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self.fields = marked_fields(config)
+        self.carried: list[tuple[str, TokenField | Input]] = list(self.fields.items())
+        self.carried += config.added("inputs").items()
         self.budget = min(self.config.max_tokens or arch.context, arch.context)
         shots = shot_questions(backbone.shots)
         shots = without_dialogues(shots) if config.hide_dialogue else shots
@@ -57,13 +61,7 @@ class Prompter:
         self.start = (probe.ids[:1] if has_bos else []) + added[:1]
         self.delimiter, self.end = added[1:2], added[2:]
 
-    def examples(self, questions: Sequence[Question]) -> PackedTrees:
-        warn_of_repeats(self.wording.shots, questions)
-        trees = self.trees(questions, self.train.row_length)
-        show = functools.partial(describe, self.backbone, self.fields)
-        return PackedTrees(trees, show, self.train.min_rows, tuple(self.fields))
-
-    def trees(self, questions: Sequence[Question], row_length: int) -> list[Tree]:
+    def trees(self, questions: Sequence[Question]) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)
         tokenise = self.tokeniser.whole if self.backbone.whole_text else self.tokeniser.apart
         opening, tokens = tokenise(
@@ -73,35 +71,54 @@ class Prompter:
         )
         # Each row holds an opening once. The start tokens alone are not worth sharing.
         prefix, start = ((*self.start, *opening), []) if opening else ((), self.start)
-        before = len(prefix) + len(start)
-        rooms = [self._room(*each, before) for each in zip(questions, tokens, strict=True)]
-        kept = shorten(questions, [each.turns for each in tokens], rooms, self.config.truncation)
+        index_of = functools.cache(TurnIndex)
 
         # Questions share a trunk when they have one dialogue, one view of it and one cut.
         groups: dict[tuple[object, Trunk], list[Branch]] = defaultdict(list)
         for n, (question, own) in enumerate(zip(questions, tokens, strict=True)):
-            ids = [field_ids(name, field, question) for name, field in self.fields.items()]
-            pieces = [start + own.lead, *kept.get(n, own.turns)]
-            marks = tuple(_spread([0, *of_turns], pieces) for of_turns, _ in ids)
-            trunk = Trunk(tuple(itertools.chain.from_iterable(pieces)), marks, prefix)
+            room = self._room(question, own, len(prefix) + len(start))
+            if is_cut := sum(map(len, own.turns)) > room:
+                turns = shortened(question, own.turns, room, self.config.truncation, index_of)
+            else:
+                turns = dict(enumerate(own.turns))
+            lead, asked = start + own.lead, own.question + self.delimiter
             options = [option + self.end for option in own.options]
+            marks = self._marks(question, turns, asked, options)
+            trunk = Trunk(
+                _joined([lead, *turns.values()]),
+                tuple(_joined([[0] * len(lead), *each[: len(turns)]]) for each in marks),
+                prefix,
+            )
+            scored = self.wording.asked(question).options
             branch = Branch(
                 index=n,
-                tokens=own.question + self.delimiter,
-                marks=[of_question for _, of_question in ids],
+                tokens=asked,
                 options=options,
-                option_weights=list(
-                    map(self._option_weight, self.wording.asked(question).options, options)
-                ),
-                label=question.label,
-                truncated=n in kept,
+                marks=[_joined(each[len(turns) :]) for each in marks],
+                option_weights=list(map(self._option_weight, scored, options)),
+                targets=[float(each == question.label) for each in range(len(options))],
+                truncated=is_cut,
             )
             groups[question.dialogue, trunk].append(branch)
         return [
             tree
             for (_, trunk), branches in groups.items()
-            for tree in grow_trees(trunk, branches, row_length)
+            for tree in grow_trees(trunk, branches, self.train.row_length)
         ]
+
+    def _marks(
+        self, question: Question, turns: dict[int, Ids], asked: Ids, options: list[Ids]
+    ) -> list[Sequence[Sequence[float]]]:
+        """For each field and input, for each piece, each token's value."""
+        if not self.carried:
+            return []
+        tokenizer = self.backbone.tokenizer
+        pieces = [
+            *(Piece("turn", n, ids, tokenizer) for n, ids in turns.items()),
+            Piece("question", 0, asked, tokenizer),
+            *(Piece("option", n, ids, tokenizer) for n, ids in enumerate(options)),
+        ]
+        return [each.values(name, question, pieces) for name, each in self.carried]
 
     def _room(self, question: Question, own: Tokens, before: int) -> int:
         """The tokens left for the dialogue. Nothing else is ever cut."""
@@ -125,6 +142,5 @@ class Prompter:
         return 1 / lengths[self.config.length_normalisation]
 
 
-def _spread(marks: Sequence[int], pieces: Sequence[Ids]) -> tuple[int, ...]:
-    """Each piece's mark, once for each of its tokens."""
-    return tuple(itertools.chain.from_iterable(map(itertools.repeat, marks, map(len, pieces))))
+def _joined(pieces: Sequence[Sequence]) -> tuple:
+    return tuple(itertools.chain.from_iterable(pieces))

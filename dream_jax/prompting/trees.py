@@ -10,7 +10,7 @@ class Trunk:
     """A dialogue as some of its questions see it."""
 
     tokens: tuple[int, ...]
-    marks: tuple[tuple[int, ...], ...]  # For each field, each token's id.
+    marks: tuple[tuple[float, ...], ...]  # For each field and input, each token's value.
     # What comes before it, such as shots. The trees of a row all grow from one copy.
     prefix: tuple[int, ...] = field(default=(), compare=False)
 
@@ -21,10 +21,10 @@ class Branch:
 
     index: int  # In the list of questions that was encoded.
     tokens: Sequence[int]
-    marks: Sequence[int]  # For each field, the id of all those tokens.
     options: Sequence[Sequence[int]]
+    marks: Sequence[Sequence[float]]  # As a trunk's, through the question and then each option.
     option_weights: Sequence[float]
-    label: int | None
+    targets: Sequence[float]  # Each option's share of the right answer. All 0 if none is known.
     truncated: bool
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -51,8 +51,11 @@ class Engine:
         self._row_devices = sharding.row_devices(self.mesh)
 
         # Shapes, types and shardings, with no memory behind them.
-        self.abstract_frozen = self._abstract(learner.frozen, learner.dtype)
-        params = self._abstract(learner.shapes.keys() - learner.frozen, np.dtype(np.float32))
+        params = {
+            name: self._placed(name, jax.ShapeDtypeStruct(shape, np.float32))
+            for name, shape in sorted(learner.shapes.items())
+            if name not in learner.frozen
+        }
         optimizer = jax.tree.map_with_path(
             lambda path, leaf: (
                 params[path[-1].key] if leaf.ndim else leaf.update(sharding=self.replicated)
@@ -70,25 +73,36 @@ class Engine:
         )
         self.score_step = jit(self._score_step, out_shardings=self.replicated)
 
-    def _abstract(self, names: Iterable[str], dtype: np.dtype) -> dict[str, Any]:
-        return {
-            name: jax.ShapeDtypeStruct(
-                self.learner.shapes[name],
-                dtype,
-                sharding=sharding.parameter_sharding(self.mesh, name),
-            )
-            for name in sorted(names)
-        }
+    def _sharding(self, name: str, part: Any) -> NamedSharding:
+        """A part of another shape than its parameter's, such as int8's scales, is small."""
+        is_whole = part.shape == tuple(self.learner.shapes[name])
+        return sharding.parameter_sharding(self.mesh, name) if is_whole else self.replicated
+
+    def _placed(self, name: str, abstract: Any) -> Any:
+        return jax.tree.map(lambda x: x.update(sharding=self._sharding(name, x)), abstract)
+
+    @functools.cached_property
+    def abstract_frozen(self) -> dict[str, Any]:
+        """As they would be held if their files had the type of the computation."""
+
+        def abstract(name: str) -> Any:
+            stored = jax.ShapeDtypeStruct(self.learner.shapes[name], self.learner.dtype)
+            return self._placed(name, jax.eval_shape(lambda x: self.learner.held(name, x), stored))
+
+        return {name: abstract(name) for name in sorted(self.learner.frozen)}
+
+    def place(self, name: str, value: np.ndarray) -> Any:
+        """Reads a parameter straight into its shards."""
+        if name not in self.learner.frozen:
+            return sharding.place(value, self._sharding(name, value), np.dtype(np.float32))
+        held = self.learner.held(name, value)
+        return jax.tree.map(lambda x: sharding.place(x, self._sharding(name, x), x.dtype), held)
 
     def initial_parameters(self, frozen_only: bool = False) -> tuple[Params, Params]:
-        """The trained and the frozen parameters, each read straight into its shards."""
-        abstract: dict[str, Any] = self.abstract_state.params | self.abstract_frozen
-        trained = {
-            name: sharding.place(value, abstract[name].sharding, abstract[name].dtype)
-            for name, value in self.learner.initial_values(frozen_only)
-        }
-        frozen = {name: trained.pop(name) for name in self.abstract_frozen}
-        return trained, frozen
+        """The trained and the frozen parameters."""
+        values = self.learner.initial_values(frozen_only)
+        trained = {name: self.place(name, value) for name, value in values}
+        return trained, {name: trained.pop(name) for name in sorted(self.learner.frozen)}
 
     def new_state(self, params: Params) -> State:
         init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
@@ -119,7 +133,7 @@ class Engine:
     def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> Batch:
         """This host builds only its own devices' rows."""
         abstract = self.abstract_batch(examples, plan, accumulation)
-        micro_batches, rows = abstract["is_answer"].shape[:2]
+        micro_batches, rows = self._grid(plan, accumulation)
         numbers = np.arange(micro_batches * rows).reshape(micro_batches, rows)
 
         @functools.cache
@@ -153,8 +167,8 @@ class Engine:
         self, params: Params, frozen: Params, batch: Batch, seed: jax.Array, step: jax.Array
     ) -> tuple[Params, Metrics]:
         """Means over the real questions of the global batch, however its rows are divided."""
-        questions = batch["is_answer"].sum()
-        micro_batches, rows = batch["is_answer"].shape[:2]
+        questions = self.learner.denominator(batch)
+        micro_batches, rows = next(iter(batch.values())).shape[:2]
         step_key = jax.random.fold_in(jax.random.key(seed), step)
         keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(
             jnp.arange(micro_batches * rows)
@@ -193,7 +207,8 @@ class Engine:
         with jax.named_scope("optimiser"):
             norm = optax.tree.norm(grads)
             if self.config.clip_norm:
-                grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
+                clip = optax.clip_by_global_norm(self.config.clip_norm)
+                grads, _ = clip.update(grads, optax.EmptyState())
             direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
             params = optax.tree.add_scale(state.params, -learning_rate, direction)
         metrics |= {"gradient_norm": norm, **self.learner.work(batch)}
@@ -204,19 +219,31 @@ class Engine:
         with self._tracing():
             return self.learner.scores(params, rows)
 
-    def answer(self, params: Params, examples: Examples) -> list[Answer]:
-        """Scores every question once. Every host gets all the answers."""
+    def scoring_plans(self, examples: Examples) -> list[BatchPlan]:
         rows = max(math.ceil(self.config.rows / self.config.accumulation), self._row_devices)
-        plans = examples.plan(rows, self.config.row_length, None)
-        answers: dict[int, Answer] = {}
-        quiet = True if jax.process_index() else None  # None shows a bar only on a terminal.
+        return examples.plan(rows, self.config.row_length, None)
+
+    def answer_batches(
+        self, params: Params, examples: Examples, plans: Sequence[BatchPlan]
+    ) -> Iterator[dict[int, Answer]]:
+        """For each plan, its answers by their questions' numbers. Every host gets them all."""
         pending = (self.score_step(params, self.batch(examples, plan)) for plan in plans)
-        upcoming = next(pending)
-        for plan in tqdm(plans, desc="scoring", unit="batch", leave=False, disable=quiet):
+        upcoming = next(pending, None)
+        for plan in plans:
             # The next batch is under way while the host reads this one.
             scores, upcoming = upcoming, next(pending, None)
-            for row, row_scores in zip(plan.rows, np.asarray(scores), strict=False):
-                answers.update(examples.answers(row, row_scores))
-        if not all(math.isfinite(score) for each in answers.values() for score in each.scores):
-            raise DivergedError("The model's scores are not finite: its training has diverged.")
+            rows = zip(plan.rows, np.asarray(scores), strict=False)
+            answers = dict(pair for row in rows for pair in examples.answers(*row))
+            if not all(math.isfinite(x) for each in answers.values() for x in each.scores):
+                raise DivergedError("The model's scores are not finite: its training has diverged.")
+            yield answers
+
+    def answer(self, params: Params, examples: Examples) -> list[Answer]:
+        """Scores every question once."""
+        plans = self.scoring_plans(examples)
+        # None shows a bar only on a terminal.
+        quiet = True if jax.process_index() or len(plans) == 1 else None
+        batches = self.answer_batches(params, examples, plans)
+        shown = tqdm(batches, "scoring", len(plans), unit="batch", leave=False, disable=quiet)
+        answers = dict(pair for batch in shown for pair in batch.items())
         return [answers[n] for n in range(len(answers))]

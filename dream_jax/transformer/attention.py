@@ -1,29 +1,23 @@
-"""Attention over packed trees: token i sees token j exactly when j <= i < end[j].
-
-This is the form that XLA compiles for any device. kernels.py has the fused ones.
-"""
+"""Attention in the form that XLA compiles for any device. kernels.py has the fused ones."""
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch
 from dream_jax.transformer.products import product
 
 _QUERY_BLOCKS = 4
 
 
-def tree_mask(batch: Batch, window: int) -> jax.Array:
-    """[B, T, S]. A window counts positions along a token's own path, not places in the row."""
-    index_T = jnp.arange(batch["end"].shape[1])
-    mask_BTS = (index_T <= index_T[:, None]) & (index_T[:, None] < batch["end"][:, None])
-    if window:
-        mask_BTS &= batch["position"][:, :, None] - batch["position"][:, None] < window
-    return mask_BTS
+class Form(NamedTuple):
+    scale: float
+    causal: bool  # The mask hides every later key, so a kernel need not look at them.
+    dropout_rate: float = 0
 
 
 def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
@@ -35,35 +29,32 @@ def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, 
 
 
 def xla_attention(
+    form: Form,
     q_BTHK: jax.Array,
     k_BSGK: jax.Array,
     v_BSGK: jax.Array,
     mask_BTS: jax.Array,
-    scale: float,
     dropout: Dropout,
-    rate: float,
 ) -> jax.Array:
-    """Takes the queries in blocks, each of which skips the keys that come after it."""
     B, T, H, K = q_BTHK.shape
     G = k_BSGK.shape[2]
-    # The R query heads of a key-value head are extra queries of one product.
+    # The query heads of a key-value head are extra queries of one product.
     q_BGNK = q_BTHK.reshape(B, T, G, -1).swapaxes(1, 2).reshape(B, G, -1, K)
     k_BGSK, v_BGSK = k_BSGK.swapaxes(1, 2), v_BSGK.swapaxes(1, 2)
-    out_BGNK = _attend(scale, rate, q_BGNK, k_BGSK, v_BGSK, mask_BTS, dropout)
+    out_BGNK = _attend(form, q_BGNK, k_BGSK, v_BGSK, mask_BTS, dropout)
     return out_BGNK.reshape(B, G, T, -1).swapaxes(1, 2).reshape(B, T, H, K)
 
 
-def _blocks(T: int, N: int) -> Iterator[tuple[int, int, slice]]:
-    """Each block's first token, the token past its last, and its queries."""
-    step = max(128, -(-T // _QUERY_BLOCKS))
+def _blocks(form: Form, T: int, N: int) -> Iterator[tuple[int, int, slice]]:
+    """Each block's first token, the token past its last, and its queries. It skips later keys."""
+    step = max(128, -(-T // _QUERY_BLOCKS)) if form.causal else T
     for start in range(0, T, step):
         stop = min(start + step, T)
         yield start, stop, slice(start * N // T, stop * N // T)
 
 
 def _forward(
-    scale: float,
-    rate: float,
+    form: Form,
     q_BGNK: jax.Array,
     k_BGSK: jax.Array,
     v_BGSK: jax.Array,
@@ -72,14 +63,14 @@ def _forward(
 ) -> tuple[jax.Array, tuple]:
     T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
     weights, totals, sums = [], [], []
-    for start, stop, queries in _blocks(T, N):
+    for start, stop, queries in _blocks(form, T, N):
         logits = product("BGNK,BGSK->BGNS", q_BGNK[:, :, queries], k_BGSK[:, :, :stop], jnp.float32)
         mask_B1NS = mask_BTS[:, None, start:stop, :stop].repeat(N // T, axis=2)
-        logits = jnp.where(mask_B1NS, logits * scale, -1e30)
+        logits = jnp.where(mask_B1NS, logits * form.scale, -1e30)
         exp_BGNS = jnp.exp(logits - logits.max(-1, keepdims=True)).astype(dtype)
         # Else XLA would keep the float32 logits, and work this out again wherever it is read.
         exp_BGNS = jax.lax.optimization_barrier(exp_BGNS)
-        kept_BGNS = dropout.at(start)(exp_BGNS, rate)
+        kept_BGNS = dropout.at(start)(exp_BGNS, form.dropout_rate)
         weights.append((exp_BGNS, kept_BGNS))
         totals.append(exp_BGNS.sum(-1, keepdims=True, dtype=jnp.float32))
         sums.append(product("BGNS,BGSK->BGNK", kept_BGNS, v_BGSK[:, :, :stop]))
@@ -89,17 +80,17 @@ def _forward(
     return out_BGNK, (q_BGNK, k_BGSK, v_BGSK, weights, total_BGN1, out_BGNK)
 
 
-def _backward(scale: float, rate: float, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
+def _backward(form: Form, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
     """JAX's own gradient would keep float32 weights, and read them once more for their sum."""
     q_BGNK, k_BGSK, v_BGSK, weights, total_BGN1, out_BGNK = saved
     T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
     d_sum_BGNK = (d_out_BGNK / total_BGN1).astype(dtype)
     mean_BGN1 = (d_sum_BGNK.astype(jnp.float32) * out_BGNK).sum(-1, keepdims=True)
     d_q, d_k, d_v = [], jnp.zeros_like(k_BGSK), jnp.zeros_like(v_BGSK)
-    for (_, stop, queries), (exp_BGNS, kept_BGNS) in zip(_blocks(T, N), weights, strict=True):
+    for (_, stop, queries), (exp_BGNS, kept_BGNS) in zip(_blocks(form, T, N), weights, strict=True):
         d_sum, later_keys = d_sum_BGNK[:, :, queries], ((0, 0), (0, 0), (0, T - stop), (0, 0))
         d_kept = product("BGNK,BGSK->BGNS", d_sum, v_BGSK[:, :, :stop]).astype(jnp.float32)
-        d_logits = (scale * (kept_BGNS * d_kept - exp_BGNS * mean_BGN1[:, :, queries])).astype(
+        d_logits = (form.scale * (kept_BGNS * d_kept - exp_BGNS * mean_BGN1[:, :, queries])).astype(
             dtype
         )
         d_q.append(product("BGNS,BGSK->BGNK", d_logits, k_BGSK[:, :, :stop]))
@@ -108,17 +99,16 @@ def _backward(scale: float, rate: float, saved: tuple, d_out_BGNK: jax.Array) ->
     return jnp.concatenate(d_q, axis=2), d_k, d_v, None, None
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend(
-    scale: float,
-    rate: float,
+    form: Form,
     q: jax.Array,
     k: jax.Array,
     v: jax.Array,
     mask: jax.Array,
     dropout: Dropout,
 ) -> jax.Array:
-    return _forward(scale, rate, q, k, v, mask, dropout)[0]
+    return _forward(form, q, k, v, mask, dropout)[0]
 
 
 _attend.defvjp(_forward, _backward)

@@ -4,14 +4,16 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
 from dream_jax.config import ModelConfig
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch
-from dream_jax.transformer.attention import rotate, tree_mask
+from dream_jax.transformer.attention import Form, rotate
 from dream_jax.transformer.kernels import attend
-from dream_jax.transformer.layers import Linear, Norm
+from dream_jax.transformer.linear import Linear, project
+from dream_jax.transformer.norms import Norm
+from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture, Reach
 
 _ACTIVATIONS = {"silu": jax.nn.silu, "gelu_tanh": jax.nn.gelu}
@@ -30,23 +32,22 @@ class Attention(nnx.Module):
         normed = sizes.get(arch.query_key_norm)
         self.query_norm = Norm(normed[0], arch) if normed else None
         self.key_norm = Norm(normed[1], arch) if normed else None
-        self.reach, self.head_size, self.scale = reach, K, arch.attention_scale or K**-0.5
-        self.kernel, self.rate = config.attention, config.attention_rate
+        self.reach, self.head_size, self.kernel = reach, K, config.attention
+        self.form = Form(arch.attention_scale or K**-0.5, arch.causal, config.attention_rate)
 
-    def __call__(self, x_BTD: jax.Array, batch: Batch, dropout: Dropout) -> jax.Array:
+    def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         B, T, _ = x_BTD.shape
 
-        def heads(project: Linear, norm: Norm | None = None) -> jax.Array:
-            y = project(x_BTD)
+        def placed(y: jax.Array, norm: Norm | None) -> jax.Array:
             if norm is not None:
-                y = norm(y.reshape(B, T, -1, *norm.scale.shape))
-            return y.reshape(B, T, -1, self.head_size)
+                y = norm(y.reshape(B, T, -1, *norm.scale.shape), y.dtype)
+            y, frequencies = y.reshape(B, T, -1, self.head_size), self.reach.rope_frequencies
+            return rotate(y, spans.position_BT, frequencies) if frequencies else y
 
-        q, k = heads(self.query, self.query_norm), heads(self.key, self.key_norm)
-        if frequencies := self.reach.rope_frequencies:
-            q, k = (rotate(x, batch["position"], frequencies) for x in (q, k))
-        mask_BTS = tree_mask(batch, self.reach.window)
-        out = attend(self.kernel, q, k, heads(self.value), mask_BTS, self.scale, dropout, self.rate)
+        q, k, v = project(x_BTD, self.query, self.key, self.value)
+        q, k = placed(q, self.query_norm), placed(k, self.key_norm)
+        mask_BTS = spans.mask(self.reach.window)
+        out = attend(self.kernel, self.form, q, k, v.reshape(k.shape), mask_BTS, dropout)
         return self.output(out.reshape(B, T, -1))
 
 
@@ -63,7 +64,8 @@ class Mlp(nnx.Module):
         activate = jax.checkpoint(_ACTIVATIONS[self.activation])
         if self.gate is None:
             return self.down(activate(self.up(x_BTD)))
-        return self.down(activate(self.gate(x_BTD)) * self.up(x_BTD))
+        gate_BTF, up_BTF = project(x_BTD, self.gate, self.up)
+        return self.down(activate(gate_BTF) * up_BTF)
 
 
 class Block(nnx.Module):
@@ -77,18 +79,19 @@ class Block(nnx.Module):
         both = arch.norm_placement == "both"
         self.attention_output_norm = Norm(arch.width, arch) if both else None
         self.mlp_output_norm = Norm(arch.width, arch) if both else None
-        self.placement, self.rate = arch.norm_placement, config.dropout
+        self.placement, self.rate, self.dtype = arch.norm_placement, config.dropout, config.dtype
 
-    def __call__(self, x_BTD: jax.Array, batch: Batch, dropout: Dropout) -> jax.Array:
+    def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         def residual(
             x: jax.Array, layer: Callable, norm: Norm, output_norm: Norm | None, site: int
         ) -> jax.Array:
-            drop = functools.partial(dropout.at(site), rate=self.rate)
-            if self.placement == "after_sum":
-                return norm(x + drop(layer(x)))
-            y = norm(layer(x)) if self.placement == "after" else layer(norm(x))
-            return x + drop(y if output_norm is None else output_norm(y))
+            norm_first = self.placement in ("before", "both")
+            y = layer(norm(x, self.dtype) if norm_first else x.astype(self.dtype))
+            if last_norm := norm if self.placement == "after" else output_norm:
+                y = last_norm(y)
+            x += dropout.at(site)(y.astype(jnp.float32), self.rate)
+            return norm(x) if self.placement == "after_sum" else x
 
-        attention = functools.partial(self.attention, batch=batch, dropout=dropout.at(0))
+        attention = functools.partial(self.attention, spans=spans, dropout=dropout.at(0))
         x_BTD = residual(x_BTD, attention, self.attention_norm, self.attention_output_norm, 1)
         return residual(x_BTD, self.mlp, self.mlp_norm, self.mlp_output_norm, 2)

@@ -11,10 +11,11 @@ from dream_jax.config import ModelConfig
 from dream_jax.errors import UserError
 from dream_jax.nn import placement
 from dream_jax.nn.dropout import Dropout
-from dream_jax.transformer.attention import xla_attention
+from dream_jax.transformer.attention import Form, xla_attention
 
 _FUSED = {"gpu": "cudnn", "tpu": "splash"}
-_ROW_MULTIPLE = {"cudnn": 2, "splash": 128}
+# Splash's blocks need it. cuDNN's masked backward pass is reported to give NaN at 64 past one.
+_ROW_MULTIPLE = 128
 
 
 def choose_kernel(config: ModelConfig, device: Any, head_size: int) -> tuple[Any, str]:
@@ -40,23 +41,20 @@ def _cudnn_obstacle(device: Any, dtype: str, head_size: int) -> str:
         return "cuDNN attention needs an NVIDIA GPU, from Ampere on"
     if dtype != "bfloat16":
         return "cuDNN attention needs bfloat16"
-    if head_size % 8 or head_size > 128:
-        return f"cuDNN attention needs heads of 8, 16, ... 128 features, and these have {head_size}"
+    most = 256 if capability == "9" else 128  # Only Hopper has a backward pass for the larger.
+    if head_size % 8 or head_size > most:
+        return f"cuDNN attention needs heads of 8, 16, ... {most} features; these have {head_size}"
     return ""
 
 
-def _cudnn(
-    q: jax.Array, k: jax.Array, v: jax.Array, mask_BTS: jax.Array, scale: float
-) -> jax.Array:
-    # A tree's mask lies within the causal one, which lets the kernel skip half of its blocks.
+def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, mask_BTS: jax.Array, form: Form) -> jax.Array:
+    mask = mask_BTS[:, None]
     return jax.nn.dot_product_attention(
-        q, k, v, mask=mask_BTS[:, None], scale=scale, is_causal=True, implementation="cudnn"
+        q, k, v, mask=mask, scale=form.scale, is_causal=form.causal, implementation="cudnn"
     )
 
 
-def _splash(
-    q: jax.Array, k: jax.Array, v: jax.Array, mask_BTS: jax.Array, scale: float
-) -> jax.Array:
+def _splash(q: jax.Array, k: jax.Array, v: jax.Array, mask_BTS: jax.Array, form: Form) -> jax.Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
 
     block = next(size for size in (512, 256, 128) if q.shape[1] % size == 0)
@@ -72,28 +70,27 @@ def _splash(
             setattr(kernel, name, getattr(kernel, name)._replace(is_dynamic_mask=None))
         return kernel(q_HTK, k_GSK, v_GSK)
 
-    q, k, v = (x.swapaxes(1, 2) for x in (q * scale, k, v))
+    q, k, v = (x.swapaxes(1, 2) for x in (q * form.scale, k, v))
     return jax.vmap(one_row)(q, k, v, mask_BTS).swapaxes(1, 2)
 
 
 @jax.named_scope("attention")
 def attend(
     kernel: str,
+    form: Form,
     q_BTHK: jax.Array,
     k_BSGK: jax.Array,
     v_BSGK: jax.Array,
     mask_BTS: jax.Array,
-    scale: float,
     dropout: Dropout,
-    rate: float,
 ) -> jax.Array:
-    if kernel == "xla" or (rate and dropout.key_B is not None):
-        return xla_attention(q_BTHK, k_BSGK, v_BSGK, mask_BTS, scale, dropout, rate)
+    if kernel == "xla" or (form.dropout_rate and dropout.key_B is not None):
+        return xla_attention(form, q_BTHK, k_BSGK, v_BSGK, mask_BTS, dropout)
     T = q_BTHK.shape[1]
-    extra = -T % _ROW_MULTIPLE[kernel]
+    extra = -T % _ROW_MULTIPLE
     inputs = [jnp.pad(x, ((0, 0), (0, extra), (0, 0), (0, 0))) for x in (q_BTHK, k_BSGK, v_BSGK)]
     mask_BTS = jnp.pad(mask_BTS, ((0, 0), (0, extra), (0, extra))) | jnp.eye(T + extra, dtype=bool)
-    fused = functools.partial(_cudnn if kernel == "cudnn" else _splash, scale=scale)
+    fused = functools.partial(_cudnn if kernel == "cudnn" else _splash, form=form)
     rows, heads = P(placement.ROW_AXES), P(placement.ROW_AXES, None, "tensor")
     sharded = placement.on_each_device(fused, (heads, heads, heads, rows), heads)
     return sharded(*inputs, mask_BTS)[:, :T]

@@ -9,7 +9,7 @@ class Reach(NamedTuple):
     """How one layer's attention sees positions."""
 
     rope_frequencies: tuple[float, ...] = ()  # Empty is no rotation.
-    window: int = 0  # A token sees this many of its path's last tokens, with itself. 0 is all.
+    window: int = 0  # A token sees only those fewer than this many positions away. 0 is all.
 
 
 class TensorNames(NamedTuple):
@@ -40,6 +40,7 @@ class Architecture:
     output_bias: bool
     mlp_bias: bool
     reaches: tuple[Reach, ...]  # One for each layer.
+    causal: bool = True  # No token sees a later one, so kernels may skip those.
     learned_positions: bool = False
     norm: Literal["layer", "rms"] = "rms"
     norm_offset: float = 0.0  # Added to each norm's stored gain.

@@ -13,11 +13,11 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from dream_jax.choice.backbone import load_shape
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
+from dream_jax.prompting.backbone import load_shape
 from dream_jax.storage import files, outputs
 from dream_jax.training.chips import CHIPS, out_of_memory_explained
 from dream_jax.training.engine import Engine
@@ -106,7 +106,7 @@ def compile_for(config: Config, topology: str, output: files.PathLike | None) ->
         outputs.claim(folder / "cost.json", outputs.json_opening("cost_format_version"))
         outputs.claim(folder / "step.hlo", r"\AHloModule jit__train_step")
     chip = CHIPS[topology.partition(":")[0]]
-    engine = Engine(DecoderLearner(config, load_shape(config), devices[0]), devices)
+    engine = Engine(ChoiceLearner(config, load_shape(config), devices[0]), devices)
     with out_of_memory_explained():
         compiled: Any = engine.train_step.lower(*step_arguments(engine)).compile()
     memory, text = compiled.memory_analysis(), compiled.as_text()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dream_jax import systems
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import ModelConfig, flatten
 from dream_jax.errors import UserError
 from dream_jax.storage import files, model_folder, runs
@@ -34,7 +34,7 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike) -> None:
     if files.is_remote(folder):
         raise UserError(f"Cannot export to {folder}. Name a folder on a local disk.")
     config = systems.checkpoint_config(checkpoint, {"model.dtype": "float32"})
-    learner = DecoderLearner.saved(config, checkpoint.model())
+    learner = ChoiceLearner.saved(config, checkpoint.model())
     backbone, shapes = learner.backbone, learner.shapes
     if os.path.isdir(backbone.name) and os.path.realpath(backbone.name) == os.path.realpath(folder):
         raise UserError(f"{folder} is this checkpoint's own backbone. Name another folder.")
@@ -78,7 +78,7 @@ def _merged(values: Tensors, model: ModelConfig) -> Iterator[tuple[str, np.ndarr
             yield name, value
 
 
-def _record(learner: DecoderLearner) -> dict[str, Any]:
+def _record(learner: ChoiceLearner) -> dict[str, Any]:
     arch = learner.backbone.architecture
     return {
         "format_version": FORMAT_VERSION,

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pytest
 
-from dream_jax.choice.backbone import BUILT_IN, load_shape
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.decoder import vocabulary
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
+from dream_jax.prompting.backbone import BUILT_IN, load_shape
 from dream_jax.training.engine import Engine
 from dream_jax.workflows.compile import step_arguments
 from tests import helpers, plain_decoder
@@ -22,6 +22,7 @@ UNEVEN = helpers.questions(
     ("What does he want?", "Tea.", "Coffee."),
     ("What does he say?", "Please.", "No.", "Thank you very much.", "Nothing"),
 )
+NO_DROPOUT = {"model.dropout": 0}
 MODELS = {
     "gpt2": {},
     "llama-lora": helpers.LLAMA_LORA | {"model.length_normalisation": "characters"},
@@ -37,13 +38,11 @@ def whole_batch(examples, length=256):
 
 @pytest.fixture(scope="module", params=MODELS)
 def exact(request):
-    engine = helpers.make_engine(helpers.tiny(MODELS[request.param] | {"model.dropout": 0}))
+    engine = helpers.make_engine(helpers.tiny(MODELS[request.param] | NO_DROPOUT))
     return engine, *helpers.perturbed(engine)
 
 
-def test_scores_loss_and_gradients_equal_one_sequence_per_option(exact, sample):
-    engine, params, frozen = exact
-    asked = [*sample[:6], *UNEVEN, *without_dialogues(sample[6:8])]
+def assert_equals_plain(engine, params, frozen, asked):
     examples = engine.learner.encode(asked)
     assert len(examples.trees) < len(asked)
 
@@ -58,6 +57,20 @@ def test_scores_loss_and_gradients_equal_one_sequence_per_option(exact, sample):
         score for answer in engine.answer(params | frozen, examples) for score in answer.scores
     ]
     np.testing.assert_allclose(packed, scores, atol=1e-4)
+    return grads
+
+
+def test_scores_loss_and_gradients_equal_one_sequence_per_option(exact, sample):
+    assert_equals_plain(*exact, [*sample[:6], *UNEVEN, *without_dialogues(sample[6:8])])
+
+
+def test_under_lora_the_added_tokens_train(sample):
+    settings = helpers.LLAMA_LORA | NO_DROPOUT | {"model.prompt": "tokens"}
+    engine = helpers.make_engine(helpers.tiny(settings))
+    grads = assert_equals_plain(engine, *helpers.perturbed(engine), [*sample[:2], *UNEVEN])
+    assert np.abs(grads["added_tokens"]).max(1).min() > 1e-3
+    old = engine.learner.to_json() | {"format_version": 2}
+    assert "added_tokens" not in ChoiceLearner.saved(engine.learner.config, old).shapes
 
 
 def test_changing_an_option_or_a_question_moves_no_other_score(exact, sample):
@@ -97,7 +110,7 @@ def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, m
     params, frozen = helpers.perturbed(engine)
     examples = engine.learner.encode(sample)
     plan = BatchPlan([(0, 1), (2,), (3,)], 3, 256)
-    assert len(set(examples.arrays(plan.rows, 256)["is_answer"].sum(1))) > 1
+    assert len(set(examples.arrays(plan.rows, 256)["target"].sum(1))) > 1
     expected, expected_metrics = helpers.gradients(engine, params, frozen, examples, plan)
 
     monkeypatch.setattr(vocabulary, "MAX_LOGIT_BYTES", 400_000)
@@ -113,11 +126,23 @@ def test_remat_frees_the_activations_of_unrolled_layers(tmp_path):
     def scratch_bytes(remat):
         settings = {"model.backbone": str(tmp_path), "model.remat": remat, "model.lm_weight": 0}
         config, device = helpers.tiny(settings), jax.devices()[0]
-        engine = Engine(DecoderLearner(config, load_shape(config), device), [device])
+        engine = Engine(ChoiceLearner(config, load_shape(config), device), [device])
         step = engine.train_step.lower(*step_arguments(engine)).compile()
         return step.memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(remat=True) < scratch_bytes(remat=False) / 2
+
+
+def test_one_question_gets_a_small_shape_from_a_few_sizes(exact):
+    engine, lengths = exact[0], set()
+    for words in range(1, 250, 7):
+        examples = engine.learner.encode(
+            helpers.questions(["M:" + " a" * words], ("Hm?", "A", "B"))
+        )
+        (plan,) = engine.scoring_plans(examples)
+        assert plan.size == 1 and 0 <= plan.length - examples.sizes[0] < max(32, plan.length / 4)
+        lengths.add(plan.length)
+    assert len(lengths) <= 10
 
 
 def test_dropout_drops_at_its_rate_and_independently():

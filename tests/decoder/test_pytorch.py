@@ -21,7 +21,7 @@ from dream_jax.training.checkpoints import Saver
 from dream_jax.training.engine import State
 from dream_jax.transformer.weights import hugging_face_tensors
 from dream_jax.workflows.export import export
-from tests import helpers
+from tests import helpers, plain_decoder
 from tests.decoder.random_models import (
     FAMILIES,
     byte_level,
@@ -93,7 +93,7 @@ def test_log_likelihoods_and_gradients_match_on_random_models(family, attention,
         (-expected.log_softmax(-1)[:, 0].sum()).backward()
 
         def objective(params, batch, learner=learner):
-            outputs = losses.forward(learner.blueprint.bind(params), batch, Dropout(), True)
+            outputs = learner.forward(params, batch, Dropout(), True)
             return losses.LOSSES["option_loss"].total(outputs, learner.config), outputs.score_BT
 
         function = function or jax.jit(jax.grad(objective, has_aux=True))
@@ -124,10 +124,8 @@ def test_logits_match_on_real_weights(name, parameters):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     with torch.no_grad():
         expected = theirs(torch.tensor(tokens)).logits
-    position = np.arange(tokens.shape[1])[None]
-    batch = {"token": tokens, "position": position, "end": np.full(tokens.shape, tokens.shape[1])}
     model = learner.blueprint.bind(params)
-    ours = model(batch, Dropout())[0] @ model.output_table.T
+    ours = model(tokens, plain_decoder.causal(tokens), Dropout())[0] @ model.output_table.T
     np.testing.assert_allclose(ours, expected, atol=1e-3, rtol=0)
 
 

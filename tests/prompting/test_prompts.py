@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
@@ -88,22 +88,20 @@ def test_shots_follow_the_seed_and_stand_once_in_a_row(sample):
     assert shots({}) == five[:2] != shots({"train.seed": 1})
     found = batches(SHOTS, dream_jax.load_questions("sample", "dev"))
     assert all((batch["position"] == 1).sum(1).max() == 1 for batch in found)
-    assert max(batch["is_answer"].sum(1).max() for batch in found) > 3
+    assert max(batch["target"].sum(1).max() for batch in found) > 3
 
 
-def test_a_checkpoint_carries_its_shots_and_results_name_them(sample, tmp_path, capsys):
+def test_a_checkpoint_carries_its_shots_and_results_name_them(sample, tmp_path):
     data = helpers.write_dream(tmp_path / "data/train.json", sample).parent
     config = helpers.tiny(SHOTS | {"model.shots_from": data, "model.answer_with": "letter"})
     learner = new_learner(config)
     shutil.rmtree(data)
-    again = DecoderLearner.saved(config, json.loads(json.dumps(learner.to_json())))
+    again = ChoiceLearner.saved(config, json.loads(json.dumps(learner.to_json())))
     assert again.resources == learner.resources
     assert again.resources["shots"] == "; ".join(map(str, learner.prompter.wording.shots))
     one = "M: {first turn}\nW: {second turn}\nQuestion: {question}\n"
     one += "Options:\nA. {option}\nB. {rival}\nAnswer: A"
     assert again.resources["prompt"] == f"{one}\n\n{one}"
-    again.encode(sample)
-    assert "2 of these" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

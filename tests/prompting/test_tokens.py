@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 import dream_jax
-from dream_jax.choice.backbone import Backbone, load_backbone
+from dream_jax.choice.packing import PackedTrees
 from dream_jax.data.types import without_dialogues
 from dream_jax.errors import UserError
+from dream_jax.prompting.backbone import Backbone, load_backbone
 from dream_jax.prompting.prompter import Prompter
 from tests import helpers
 
@@ -72,7 +73,7 @@ def prompter(kind, overrides, **changes):
 
 def read(prompter, questions):
     """Each option's tokens, found by walking up the batch's own arrays from where it is scored."""
-    examples, found = prompter.examples(questions), {}
+    examples, found = PackedTrees(prompter, questions), {}
     for plan in examples.plan(2, 256, None):
         batch = examples.arrays(plan.rows, plan.length)
         for row, tokens, parents in zip(plan.rows, batch["token"], batch["parent"], strict=True):

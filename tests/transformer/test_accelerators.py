@@ -10,19 +10,22 @@ import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding
 
 import dream_jax
-from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import DecoderLearner
+from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import ModelConfig
 from dream_jax.decoder import vocabulary
 from dream_jax.errors import UserError
 from dream_jax.nn import placement
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
+from dream_jax.prompting.backbone import load_backbone
 from dream_jax.training.chips import compiler_options
+from dream_jax.transformer import linear
 from dream_jax.transformer.kernels import choose_kernel
+from dream_jax.transformer.narrow import narrowed
 from tests import helpers, plain_decoder
 
 H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
+A100 = SimpleNamespace(platform="gpu", compute_capability="8.0")
 V100 = SimpleNamespace(platform="gpu", compute_capability="7.0")
 TPU = SimpleNamespace(platform="tpu")
 
@@ -33,7 +36,8 @@ TPU = SimpleNamespace(platform="tpu")
         (H100, {"dropout": 0}, 64, "cudnn", ""),
         (H100, {"attention_dropout": 0}, 128, "cudnn", ""),
         (H100, {}, 64, "cudnn", "has no dropout"),  # It still serves evaluation.
-        (H100, {"dropout": 0}, 256, "xla", "these have 256"),
+        (H100, {"dropout": 0}, 256, "cudnn", ""),
+        (A100, {"dropout": 0}, 256, "xla", "these have 256"),
         (H100, {"dropout": 0, "dtype": "float32"}, 64, "xla", "needs bfloat16"),
         (H100, {"attention": "xla"}, 64, "xla", ""),
         (V100, {"dropout": 0}, 64, "xla", "from Ampere on"),
@@ -75,15 +79,15 @@ def test_splash_attention_equals_one_sequence_per_option(sample):
 def test_the_step_lowers_for_a_tpu_with_its_fused_kernel(sizes):
     engine = helpers.make_engine(helpers.tiny(helpers.LLAMA_LORA | {"model.dropout": 0}))
     config = engine.learner.config
-    engine.learner = DecoderLearner(config, load_backbone(config), TPU)
+    engine.learner = ChoiceLearner(config, load_backbone(config), TPU)
     batch = engine.abstract_batch(engine.learner.encode([]), BatchPlan([], 4, 256), 1)
     chip = AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
     mesh = AbstractMesh(sizes, placement.AXES, engine.mesh.axis_types, abstract_device=chip)
-    engine.mesh = SimpleNamespace(abstract_mesh=mesh)
     arrays = jax.tree.map(
         lambda x: x.update(sharding=NamedSharding(mesh, x.sharding.spec)),
         (engine.abstract_state, engine.abstract_frozen, batch),
     )
+    engine.mesh = SimpleNamespace(abstract_mesh=mesh)
     export = jax.export.export(jax.jit(engine._train_step), platforms=["tpu"])
     exported = export(*arrays, np.uint32(0), np.uint32(1), np.float32(0.1))
     assert exported.nr_devices == np.prod(sizes)
@@ -108,6 +112,11 @@ def lm_loss_and_gradients(log_probs, hidden, table, batch):
     return jax.jit(jax.value_and_grad(loss, (0, 1)))(hidden, table)
 
 
+def our_log_probs(hidden, table, batch):
+    before = hidden[np.arange(len(hidden))[:, None], batch["parent"]]
+    return vocabulary.token_log_probs(before, table, batch["token"], exact=False)
+
+
 def plain_log_probs(hidden, table, batch):
     rows = np.arange(len(hidden))[:, None]
     every = jax.nn.log_softmax(hidden[rows, batch["parent"]] @ table.T)
@@ -123,8 +132,43 @@ def test_a_padded_vocabulary_changes_no_loss_or_gradient(platform, monkeypatch):
     batch["weight"] = rng.random((2, 9))
     expected = lm_loss_and_gradients(plain_log_probs, hidden, table, batch)
     pretend(monkeypatch, platform)
-    found = lm_loss_and_gradients(vocabulary.token_log_probs, hidden, table, batch)
+    found = lm_loss_and_gradients(our_log_probs, hidden, table, batch)
     helpers.assert_trees_close(*(dict(enumerate(jax.tree.leaves(x))) for x in (found, expected)))
+
+
+@pytest.mark.parametrize("frozen_dtype", ["auto", "int8"])
+def test_the_gpus_lora_products_equal_the_plain_equation(frozen_dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, a = rng.normal(size=(6, 64)).astype("f"), rng.normal(size=(64, 4)).astype("f")
+    kernels, bs, weights = (
+        [rng.normal(size=(n, o)).astype("f") for o in (8, 5)] for n in (64, 2, 6)
+    )
+    held = [narrowed(".kernel", w, np.dtype("f"), frozen_dtype == "int8") for w in kernels]
+    if frozen_dtype == "int8":
+        rounded = [each.value() for each in held]
+        assert np.abs(rounded[0] - kernels[0]).max() < np.abs(kernels[0]).max() / 200
+        kernels = rounded
+
+    def plain(x, a, bs):
+        parts = zip(kernels, jnp.split(a, 2, axis=1), bs, strict=True)
+        return [x @ (kernel + a @ b) for kernel, a, b in parts]
+
+    def results(function):
+        outputs, backward = jax.vjp(function, x, a, bs)
+        return dict(enumerate(jax.tree.leaves((outputs, backward(weights)))))
+
+    pretend(monkeypatch, "gpu")
+    for axes in [(None, "tensor"), ("tensor", None)]:
+        ours = results(lambda x, a, bs, axes=axes: linear._adapted(axes, x, held, a, bs))
+        helpers.assert_trees_close(ours, results(plain))
+
+
+def test_close_letters_get_different_scores_in_bfloat16():
+    table = jnp.array([[16, 0], [16, 2**-6], [0, 0]], jnp.bfloat16)
+    before, tokens = jnp.ones((1, 2, 2), jnp.bfloat16), np.array([[0, 1]])
+    for needed in (None, np.ones((1, 2), bool)):
+        ((first, second),) = vocabulary.token_log_probs(before, table, tokens, needed)
+        assert second - first == pytest.approx(2**-6, abs=1e-5)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="downloads GPT-2, as they do")
@@ -134,12 +178,14 @@ def test_bfloat16_stays_within_its_bounds_on_real_gpt2(sample, monkeypatch):
     params, _ = engine.initial_parameters()
     examples = engine.learner.encode(sample[:2])
     batch = examples.arrays(examples.plan(1, 128, None)[0].rows, 128)
-    hidden = jax.jit(lambda p: engine.learner.blueprint.bind(p)(batch, Dropout())[0])(params)
+    hidden = jax.jit(lambda p: engine.learner.forward(p, batch, Dropout(), False).hidden_BTD)(
+        params
+    )
     table = params["tokens"]
     assert np.median(hidden[0, :32] @ table.T) < -70
     loss, exact = lm_loss_and_gradients(plain_log_probs, hidden, table, batch)
     pretend(monkeypatch, "gpu")
     rounded = hidden.astype(jnp.bfloat16)
-    found, grads = lm_loss_and_gradients(vocabulary.token_log_probs, rounded, table, batch)
+    found, grads = lm_loss_and_gradients(our_log_probs, rounded, table, batch)
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(grads, exact, strict=True)]
     assert abs(found - loss) < 0.01 and max(errors) < 0.02

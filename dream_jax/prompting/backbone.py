@@ -19,8 +19,8 @@ from dream_jax.storage import files, hub
 from dream_jax.transformer.traits import Architecture
 from dream_jax.transformer.weights import has_own_head
 
-FORMAT_VERSION = 2
-_STORED = ("name", "revision", "weights_sha256", "config", "whole_text", "chat", "shots")
+FORMAT_VERSION = 3
+_STORED = "name revision weights_sha256 config whole_text chat shots added_rows_train".split()  # noqa: SIM905
 
 _TINY_VOCABULARY = 1024
 # Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
@@ -59,6 +59,7 @@ class Backbone:
     whole_text: bool = True  # False tokenises each turn, question and option alone.
     chat: dict[str, str] | None = None  # From chat.py, if the prompt needs it.
     shots: dict[str, Any] | None = None  # From shots.py, if there are any.
+    added_rows_train: bool = True  # Even where the rest of their table is frozen.
 
     def to_json(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in _STORED}
@@ -69,6 +70,8 @@ class Backbone:
         if "format_version" not in record:
             record = _from_version_1(record)
         files.check_format(record, FORMAT_VERSION, "The checkpoint's backbone")
+        if record["format_version"] < 3:
+            record = record | {"added_rows_train": False}
         backbone = cls(
             architecture=_architecture(record["config"], record["name"], config),
             tokenizer=Tokenizer.from_str(record["tokenizer"]),

@@ -1,0 +1,65 @@
+"""LayerNorm and RMSNorm, always computed in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from dream_jax.nn.parameters import parameter
+from dream_jax.transformer.traits import Architecture
+
+
+class Norm(nnx.Module):
+    def __init__(self, size: int, arch: Architecture):
+        self.scale = parameter(size)
+        self.bias = parameter(size) if arch.norm == "layer" else None
+        self.epsilon, self.offset = arch.norm_epsilon, arch.norm_offset
+
+    def standardise(self, x: jax.Array) -> jax.Array:
+        """Without the gains and biases."""
+        mean, inverse = _statistics(self.bias is not None, self.epsilon, x)
+        return (x - mean) * inverse
+
+    def __call__(self, x: jax.Array, dtype: DTypeLike = jnp.float32) -> jax.Array:
+        gain = self.offset + self.scale[...].astype(jnp.float32)
+        bias = None if self.bias is None else self.bias[...].astype(jnp.float32)
+        return _norm(self.epsilon, dtype, x, gain, bias)
+
+
+def _statistics(centred: bool, epsilon: float, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x = x.astype(jnp.float32)
+    mean = x.mean(-1, keepdims=True) if centred else jnp.zeros((), jnp.float32)
+    return mean, jax.lax.rsqrt(jnp.square(x - mean).mean(-1, keepdims=True) + epsilon)
+
+
+def _forward(
+    epsilon: float, dtype: DTypeLike, x: jax.Array, gain: jax.Array, bias: jax.Array | None
+) -> tuple[jax.Array, tuple]:
+    mean, inverse = _statistics(bias is not None, epsilon, x)
+    y = (x - mean) * inverse * gain
+    return (y if bias is None else y + bias).astype(dtype), (x, mean, inverse, gain, bias)
+
+
+def _backward(epsilon: float, dtype: DTypeLike, saved: tuple, d_y: jax.Array) -> tuple:
+    """JAX's own gradient stores a float32 array of the input's size, only to sum it."""
+    x, mean, inverse, gain, bias = saved
+    x, mean, inverse, d_y = jax.lax.optimization_barrier((x, mean, inverse, d_y))
+    d_y, rows = d_y.astype(jnp.float32), tuple(range(x.ndim - 1))
+    unit, d_unit = (x - mean) * inverse, d_y * gain
+    along = unit * (d_unit * unit).mean(-1, keepdims=True)
+    if bias is not None:
+        along += d_unit.mean(-1, keepdims=True)
+    d_x = (inverse * (d_unit - along)).astype(x.dtype)
+    return d_x, (d_y * unit).sum(rows), None if bias is None else d_y.sum(rows)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _norm(
+    epsilon: float, dtype: DTypeLike, x: jax.Array, gain: jax.Array, bias: jax.Array | None
+) -> jax.Array:
+    return _forward(epsilon, dtype, x, gain, bias)[0]
+
+
+_norm.defvjp(_forward, _backward)
