@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
+from dream_jax import effects
 from dream_jax import plugins as plugin_files
 from dream_jax.errors import UserError, unknown_name
 
@@ -23,7 +24,7 @@ class Is(enum.Flag):
     TRAINING = enum.auto()  # Sets how weights start or learn, and not what given weights compute.
     WORDING = enum.auto()  # Sets the text that the model reads, and not what it does with it.
     SOURCE = enum.auto()  # Says where pretrained weights lie, and they may move.
-    LATER = enum.auto()  # Some released runs lack it, so its default must keep their behaviour.
+    DATA = enum.auto()  # Sets which questions are trained on.
 
 
 def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | None = None) -> Any:
@@ -32,7 +33,7 @@ def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | Non
 
 @dataclass(slots=True)
 class ModelConfig:
-    """The decoder. The defaults are the paper's FTLM++ on GPT-2."""
+    """The decoder."""
 
     backbone: str = _key("openai-community/gpt2", tags=Is.SOURCE)
     revision: str = _key("", tags=Is.SOURCE)
@@ -42,7 +43,7 @@ class ModelConfig:
     list_options: bool = _key(False, tags=Is.WORDING)
     score: Literal["head", "likelihood"] = "head"
     length_normalisation: Literal["none", "tokens", "characters"] = "none"
-    likelihood_init: float = _key(0.4, 1e-9, tags=Is.TRAINING | Is.LATER)
+    likelihood_init: float = _key(0.15, 1e-9, tags=Is.TRAINING)
     head_scale: float = _key(32.0)
     head_init: float = _key(0.0, tags=Is.TRAINING)
     lm_weight: float = _key(2.0, tags=Is.TRAINING)
@@ -51,19 +52,19 @@ class ModelConfig:
     lora_alpha: float = _key(16.0)
     frozen_layers: int = _key(0)
     max_tokens: int = _key(0, tags=Is.READING)
-    truncation: Literal["relevant", "start", "end"] = _key("end", tags=Is.READING)
+    truncation: Literal["relevant", "start", "end"] = _key("relevant", tags=Is.READING)
     dtype: Literal["auto", "float32", "bfloat16"] = _key("auto", tags=Is.HARDWARE)
     attention: Literal["auto", "xla", "cudnn", "splash"] = _key("auto", tags=Is.FREE | Is.HARDWARE)
     remat: bool = _key(False, tags=Is.FREE)
     scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
-    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING | Is.LATER)
-    speaker_method: Literal["target", "roles", "trees_only"] = _key("target", tags=Is.LATER)
-    spell_speakers: bool = _key(False, tags=Is.WORDING | Is.LATER)
-    answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING | Is.LATER)
-    shots: int = _key(0, 0, 1000, tags=Is.WORDING | Is.LATER)
-    shots_from: str = _key("", tags=Is.WORDING | Is.LATER)
-    dialogue_tokens: int = _key(0, tags=Is.READING | Is.LATER)
-    frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING | Is.LATER)
+    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING)
+    speaker_method: Literal["target", "roles", "trees_only"] = "target"
+    spell_speakers: bool = _key(False, tags=Is.WORDING)
+    answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING)
+    shots: int = _key(0, 0, 1000, tags=Is.WORDING)
+    shots_from: str = _key("", tags=Is.WORDING)
+    dialogue_tokens: int = _key(0, tags=Is.READING)
+    frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING)
 
     @property
     def attention_rate(self) -> float:
@@ -74,19 +75,19 @@ class ModelConfig:
 class ReaderConfig:
     hidden: int = _key(128, 1)
     hops: int = _key(1, 1)
-    dropout: float = _key(0.5, 0, 0.99, tags=Is.TRAINING)
+    dropout: float = _key(0.2, 0, 0.99, tags=Is.TRAINING)
     max_words: int = _key(200_000, 1, tags=Is.TRAINING)
-    start: Literal["random", "matching"] = _key("random", tags=Is.TRAINING | Is.LATER)
-    vector_scale: float = _key(0.4, 1e-9, tags=Is.TRAINING | Is.LATER)
-    freeze_vectors: bool = _key(False, tags=Is.TRAINING | Is.LATER)
+    start: Literal["random", "matching"] = _key("matching", tags=Is.TRAINING)
+    vector_scale: float = _key(0.4, 1e-9, tags=Is.TRAINING)
+    freeze_vectors: bool = _key(True, tags=Is.TRAINING)
 
 
 @dataclass(slots=True)
 class BoostingConfig:
-    rounds: int = _key(600, 1)
+    rounds: int = _key(1500, 1)
     leaves: int = _key(8, 2, 2**16)
     learning_rate: float = _key(0.03, 1e-9)
-    random_thresholds: bool = _key(False, tags=Is.LATER)
+    random_thresholds: bool = True
 
 
 @dataclass(slots=True)
@@ -128,18 +129,25 @@ class TrainConfig:
     clip_norm: float = _key(1.0)
     eval_every: int = _key(0)
     eval_questions: int = _key(0)
-    patience: int = _key(0)
+    patience: int = _key(0, tags=Is.FREE)
     checkpoint_every: int = _key(200, tags=Is.FREE)
     keep_checkpoints: int = _key(2, 1, tags=Is.FREE)
     init_from: str = ""
     profile_from: int = _key(0, tags=Is.FREE)
     profile_steps: int = _key(3, 1, tags=Is.FREE)
-    min_rows: int = _key(1, 1, tags=Is.HARDWARE | Is.LATER)
-    mix: str = _key("", tags=Is.LATER)
-    data_share: float = _key(1.0, 1e-9, 1, tags=Is.LATER)
-    drop_overlap: bool = _key(False, tags=Is.LATER)
-    shuffle_options: bool = _key(False, tags=Is.LATER)
-    deterministic: bool = _key(False, tags=Is.FREE | Is.HARDWARE | Is.LATER)
+    min_rows: int = _key(1, 1, tags=Is.HARDWARE)
+    mix: str = _key("", tags=Is.DATA)
+    data_share: float = _key(1.0, 1e-9, 1, tags=Is.DATA)
+    drop_overlap: bool = _key(False, tags=Is.DATA)
+    keep_mixed_overlap: bool = _key(False, tags=Is.DATA)
+    shuffle_options: bool = False
+    deterministic: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`max_steps` would overrule the epochs that a config file sets on top of it."""
+        object.__setattr__(self, name, value)
+        if name == "epochs":
+            self.max_steps = 0
 
 
 @dataclass(slots=True)
@@ -147,13 +155,6 @@ class MeshConfig:
     data: int = _key(-1, -1, tags=Is.FREE | Is.HARDWARE)
     fsdp: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
     tensor: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
-
-
-class Origin(NamedTuple):
-    """The built-in config that `load_config` began from, and the keys that it was given."""
-
-    base: str = ""
-    given: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -168,10 +169,9 @@ class Config:
     knowledge: KnowledgeConfig = field(default_factory=KnowledgeConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     mesh: MeshConfig = field(default_factory=MeshConfig)
-    rotate_options: bool = _key(False, tags=Is.READING | Is.LATER)
-    plugins: str = _key("", tags=Is.LATER)
+    rotate_options: bool = _key(False, tags=Is.READING)
+    plugins: str = ""
     plugin_keys: dict[str, Any] = field(default_factory=dict)
-    origin: Origin = field(default=Origin(), compare=False, repr=False)
 
     def __getitem__(self, key: str) -> Any:
         """The value of a dotted key, which is how a plug-in reads its own."""
@@ -189,7 +189,7 @@ def _settings(section: Any, prefix: str = "") -> dict[str, tuple[Any, dataclasse
         value = getattr(section, setting.name)
         if dataclasses.is_dataclass(value):
             found |= _settings(value, f"{prefix}{setting.name}.")
-        elif setting.name not in ("plugin_keys", "origin"):
+        elif setting.name != "plugin_keys":
             found[prefix + setting.name] = section, setting
     return found
 
@@ -216,7 +216,7 @@ def unflatten(values: Mapping[str, Any]) -> Config:
             raise unknown_name("config key", key, settings)
         if type(default) not in (str, bool, int, float):
             raise UserError(f"The plug-in's key {key} must be text, a number, or true or false.")
-    for key, value in values.items():
+    for key, value in sorted(values.items()):  # So `train.max_steps` follows `train.epochs`.
         if key in config.plugin_keys:
             config.plugin_keys[key] = _checked(key, value, type(config.plugin_keys[key]), {})
         elif key not in settings:
@@ -273,16 +273,23 @@ def load_config(
         raise UserError(f"There is no config file {name_or_file}.")
     else:
         raise unknown_name("config", name_or_file, config_names())
-    overrides = overrides or {}
-    if flatten(Config()).keys() - overrides.keys() <= set(tagged(Is.LATER)):
-        # This is a run's flags.txt. Keys newer than the run take their defaults, as they did then.
-        config = Config()
-    config = unflatten(
-        with_plugins(config, plugins) | {"name": Path(name_or_file).stem, **overrides}
-    )
-    if name_or_file in config_names():
-        config.origin = Origin(name_or_file, frozenset(overrides))
+    settings = with_plugins(config, plugins) | {"name": Path(name_or_file).stem}
+    config = overridden(settings, overrides or {})
+    effects.check_effect(chosen_keys(overrides or {}), [flatten(config)])
     return config
+
+
+def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """A number of epochs takes the place of the number of steps that the settings had."""
+    length = {"train.max_steps": 0} if "train.epochs" in overrides else {}
+    named = f"{settings['plugins']},{overrides.get('plugins', '')}"  # flags.txt names no watcher.
+    return unflatten({**settings, **length, **overrides, "plugins": named})
+
+
+def chosen_keys(overrides: Mapping[str, Any]) -> list[str]:
+    """None if these list a whole config, as flags.txt does, with the keys of every system."""
+    is_whole = all(any(key.startswith(each) for key in overrides) for each in effects.SECTIONS)
+    return [] if is_whole else list(overrides)
 
 
 def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:

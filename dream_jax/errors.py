@@ -16,6 +16,10 @@ class DivergedError(UserError):
     """A loss or a score is not finite. Other settings may still train, so a sweep goes on."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal has stopped a run, which has saved. Its argument is the usual exit status."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """An error that suggests the nearest known name or, failing that, lists them all."""
     known = sorted(known)

@@ -4,17 +4,15 @@ A config names its plug-ins, so they reach only the runs that asked for them. On
 file's code: a stored config that names a file which nobody has loaded is refused.
 """
 
-import functools
 import hashlib
 import os
 import runpy
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dream_jax.console import warn
 from dream_jax.errors import UserError
 
 Files = Iterable[str | os.PathLike[str]]
@@ -32,7 +30,13 @@ class Plugin:
     fields: Mapping[str, Any] = field(default_factory=dict)  # prompting/marks.py
     families: Mapping[str, Any] = field(default_factory=dict)  # decoder/families.py
     systems: Mapping[str, Any] = field(default_factory=dict)  # systems.py
-    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # Given each logged record.
+    watchers: Sequence[Callable[..., Any]] = ()  # training/watching.py
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # Given each line of a run's log.
+
+    @property
+    def only_watches(self) -> bool:
+        """If so it changes no result, and no run or checkpoint depends on it."""
+        return replace(self, watchers=(), callbacks=()) == Plugin()
 
 
 class Loaded(NamedTuple):
@@ -87,28 +91,41 @@ def key_for(files: Iterable[Loaded]) -> str:
     return ",".join(f"{each.path.name}@{each.digest}" for each in files)
 
 
-def named(key: str) -> list[Loaded]:
+def _digests(key: str) -> dict[str, str]:
+    pairs = (each.rpartition("@") for each in key.split(",") if each)
+    return {name or digest: digest for name, _, digest in pairs}
+
+
+def named(key: str, any_version: bool = False) -> list[Loaded]:
     """The plug-ins of a config's `plugins` key."""
-    found = []
-    for name, _, digest in (each.rpartition("@") for each in key.split(",") if each):
+    for name, digest in _digests(key).items():
         if name not in _loaded:
             raise UserError(
-                f"This was made with the plug-in {name or digest}, and no code runs unasked. If "
-                f"you trust that file, add --plugin={name or digest}. A run folder keeps a copy "
-                "in plugins/."
+                f"This was made with the plug-in {name}, and no code runs unasked. If you trust "
+                f"that file, add --plugin={name}. A run folder keeps a copy in plugins/."
             )
-        if digest != _loaded[name].digest:
-            _warn_of_change(name, digest, _loaded[name].digest)
-        found.append(_loaded[name])
-    return found
+        if digest != _loaded[name].digest and not any_version:
+            raise UserError(
+                f"The plug-in {name} has been edited since this was made, so it may give other "
+                f"results. Give the run folder's copy instead: --plugin=RUN/plugins/{digest}/{name}"
+            )
+    return [_loaded[name] for name in _digests(key)]
 
 
-@functools.cache
-def _warn_of_change(name: str, before: str, now: str) -> None:
-    warn(
-        f"The plug-in {name} has changed: its hash was {before} and is now {now}. Results may "
-        f"differ. The run folder keeps the earlier file in plugins/{before}."
-    )
+def edited(before: str, now: str) -> list[str]:
+    """The plug-ins that both keys name, with different hashes."""
+    return [name for name, x in _digests(before).items() if _digests(now).get(name, x) != x]
+
+
+def without_watchers(key: str) -> str:
+    watchers = key_for(each for each in _loaded.values() if each.plugin.only_watches).split(",")
+    return ",".join(each for each in key.split(",") if each not in watchers)
+
+
+def with_watchers(key: str, files: Files) -> str:
+    """A checkpoint's `plugins` key, with those of these files that only watch."""
+    watchers = (each for each in named(load(files)) if each.plugin.only_watches)
+    return ",".join(dict.fromkeys(filter(None, f"{key},{key_for(watchers)}".split(","))))
 
 
 def added(key: str, table: str) -> dict[str, Any]:

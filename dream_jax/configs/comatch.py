@@ -7,7 +7,7 @@ from dream_jax.configs import sar
 def get_config() -> Config:
     config = sar.get_config()
     config.system = "comatch"
-    config.reader = ReaderConfig(hidden=48, dropout=0.05, start="matching", vector_scale=0.7)
+    config.reader = ReaderConfig(hidden=48, dropout=0.05, vector_scale=0.7)
     config.train.rows = 16
     config.train.learning_rate = 2e-3
     return config

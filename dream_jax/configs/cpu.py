@@ -11,13 +11,11 @@ def get_config() -> Config:
             spell_speakers=True,
             prompt="text",
             score="likelihood",
-            likelihood_init=0.15,
             head_scale=2,
             lm_weight=0,
             dropout=0,
             lora_rank=16,
             lora_alpha=32,
-            truncation="relevant",
         ),
         train=TrainConfig(
             max_steps=300,

@@ -4,4 +4,4 @@ from dream_jax.config import Config, ModelConfig
 
 
 def get_config() -> Config:
-    return Config(model=ModelConfig(speaker_embedding=False))
+    return Config(model=ModelConfig(speaker_embedding=False, truncation="end"))

@@ -1,7 +1,7 @@
-"""The paper's FTLM++ recipe on GPT-2. Its settings are the defaults of every config."""
+"""The paper's FTLM++ recipe on GPT-2."""
 
-from dream_jax.config import Config
+from dream_jax.config import Config, ModelConfig
 
 
 def get_config() -> Config:
-    return Config()
+    return Config(model=ModelConfig(truncation="end"))

@@ -1,7 +1,7 @@
 """Boosted trees on matching and knowledge features."""
 
-from dream_jax.config import BoostingConfig, Config
+from dream_jax.config import Config
 
 
 def get_config() -> Config:
-    return Config(system="gbdtpp", boosting=BoostingConfig(rounds=1500, random_thresholds=True))
+    return Config(system="gbdtpp")

@@ -7,7 +7,6 @@ from dream_jax.configs import cpu
 def get_config() -> Config:
     config = cpu.get_config()
     config.model.backbone = "Qwen/Qwen3-1.7B-Base"
-    config.train.max_steps = 0
     config.train.epochs = 3
     config.train.rows = config.train.min_rows = 8
     config.train.row_length = 1024

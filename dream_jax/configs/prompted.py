@@ -14,6 +14,5 @@ def get_config() -> Config:
             head_scale=2,
             lm_weight=0,
             dropout=0,
-            truncation="relevant",
         )
     )

@@ -12,7 +12,6 @@ def get_config() -> Config:
     config.model.spell_speakers = False
     config.model.frozen_layers = 16
     config.model.scan_layers = True
-    config.train.max_steps = 0
     config.train.epochs = 2
     config.train.learning_rate = 1e-3
     config.train.row_length = 256

@@ -1,12 +1,11 @@
 """The Stanford Attentive Reader of Lai et al. (2017), with Adam so that a few epochs suffice."""
 
-from dream_jax.config import Config, ReaderConfig, TrainConfig
+from dream_jax.config import Config, TrainConfig
 
 
 def get_config() -> Config:
     return Config(
         system="sar",
-        reader=ReaderConfig(dropout=0.2, start="matching", freeze_vectors=True),
         train=TrainConfig(
             epochs=3,
             rows=32,

@@ -57,7 +57,8 @@ TABLE_9 = [
     Ablation("gbdtpp", "vectors", _off("vectors"), 52.7),
     Ablation("gbdtpp", "any knowledge", _off("pmi", "relations", "vectors"), 47.1),
     Ablation("gbdtpp", "the dialogue", {"hide_dialogue": True}, None),  # Not in the paper.
-    Ablation("ftlmpp", "speaker embedding", {"model.speaker_embedding": False}, 55.9),
+    # With no speakers at all, more questions would share a tree, and so the batches would differ.
+    Ablation("ftlmpp", "the speaker embedding", {"model.speaker_method": "trees_only"}, 55.9),
     Ablation("ftlmpp", "pretraining", {"model.pretrained": False}, 36.2),
 ]
 

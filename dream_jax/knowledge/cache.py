@@ -64,10 +64,14 @@ def source_file(source: str, key: str) -> epath.Path:
     return path
 
 
+def content_hash(paths: Sequence[epath.Path]) -> str:
+    return ",".join(map(files.sha256, paths))
+
+
 def cached(
     kind: str, source: str, paths: Sequence[epath.Path], build: Callable[[], Arrays]
 ) -> Resource:
-    hashes = ",".join(map(files.sha256, paths))
+    hashes = content_hash(paths)
     origin = {"source": source, "sha256": hashes}
     name = f"{kind}-{FORMAT_VERSION}-{hashlib.sha256(hashes.encode()).hexdigest()[:24]}.npz"
     path = files.cache_folder("knowledge") / name

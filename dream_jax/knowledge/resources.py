@@ -14,14 +14,14 @@ RESOURCE_OF_GROUP = {"vectors": "vectors", "relations": "conceptnet", "pmi": "co
 Knowledge = dict[str, Resource]
 
 
-def _wanted(config: Config, groups: Sequence[str]) -> dict[str, str]:
+def wanted(config: Config, groups: Sequence[str]) -> dict[str, str]:
     return {group: RESOURCE_OF_GROUP[group] for group in groups if getattr(config.features, group)}
 
 
 def from_sources(config: Config, groups: Sequence[str]) -> Knowledge:
     return {
         name: import_module(f"dream_jax.knowledge.{name}").load(source)
-        for name in _wanted(config, groups).values()
+        for name in wanted(config, groups).values()
         if (source := getattr(config.knowledge, name))
     }
 
@@ -38,6 +38,6 @@ def provenance(config: Config, groups: Sequence[str], knowledge: Knowledge) -> d
     return {
         "resources": {name: resource.origin for name, resource in knowledge.items()},
         "left_out": [
-            group for group, name in _wanted(config, groups).items() if name not in knowledge
+            group for group, name in wanted(config, groups).items() if name not in knowledge
         ],
     }

@@ -16,15 +16,20 @@ from dream_jax.storage import files, hub
 _INPUT_TABLE = re.compile(r"(.*\.)?(word_embeddings|wte|tokens_embed|embed_tokens|shared)\.weight")
 
 
-def load(source: str) -> cache.Resource:
+def source_files(source: str) -> list[epath.Path]:
+    """One text file, or a model's weights and its tokenizer."""
     path = files.as_path(source)
     is_file = path.suffix in (".txt", ".gz", ".vec") or (path.exists() and not path.is_dir())
     if is_file or source in cache.NAMED:
-        path = cache.source_file(source, "vectors")
-        return cache.cached("vectors", source, [path], lambda: _read_text(path))
+        return [cache.source_file(source, "vectors")]
     model = hub.find_model(source)
-    paths = [*model.weight_files(), model.folder / "tokenizer.json"]
-    return cache.cached("embeddings", source, paths, lambda: _read_model(model))
+    return [*model.weight_files(), model.folder / "tokenizer.json"]
+
+
+def load(source: str) -> cache.Resource:
+    if len(paths := source_files(source)) == 1:
+        return cache.cached("vectors", source, paths, lambda: _read_text(paths[0]))
+    return cache.cached("embeddings", source, paths, lambda: _read_model(hub.find_model(source)))
 
 
 def _read_text(path: epath.Path) -> cache.Arrays:

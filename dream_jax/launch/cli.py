@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,8 +14,9 @@ from typing import Any, NoReturn
 from absl import flags
 
 from dream_jax import plugins
-from dream_jax.config import Config, flatten, load_config, unflatten
-from dream_jax.errors import UserError, unknown_name
+from dream_jax.config import Config, chosen_keys, flatten, load_config, overridden, unflatten
+from dream_jax.effects import check_effect
+from dream_jax.errors import Stopped, UserError, unknown_name
 from dream_jax.launch import data_flags
 
 FLAGS = flags.FLAGS
@@ -51,12 +53,26 @@ def config_overrides() -> dict[str, Any]:
     return {name.removeprefix("config."): FLAGS[name].value for name in given}
 
 
-def config() -> Config:
+def typed_overrides() -> dict[str, Any]:
+    """The keys that the user chose. A run's flags.txt lists every key, and so chooses none."""
+    overrides = config_overrides()
+    typed = {re.sub(r"--?(no)?config\.|=.*", "", each) for each in sys.argv}
+    return {k: x for k, x in overrides.items() if k in typed or k in chosen_keys(overrides)}
+
+
+def unchecked_config() -> Config:
     """What --config, --plugin and the dotted flags say together."""
-    config = load_config(FLAGS.config, config_overrides(), FLAGS.plugin)
+    base = flatten(load_config(FLAGS.config, None, FLAGS.plugin))
+    config = overridden(flatten(overridden(base, config_overrides())), typed_overrides())
     if config.model.shots and not config.model.shots_from and "data" in FLAGS:
         config.model.shots_from = FLAGS.data
     return config
+
+
+def config(training: bool = True) -> Config:
+    """Refuses a key that would have no effect."""
+    check_effect(typed_overrides(), [flatten(chosen := unchecked_config())], training)
+    return chosen
 
 
 def require(*names: str) -> None:
@@ -133,6 +149,8 @@ def run(main: Callable[[], None]) -> None:
         main()
     except (UserError, OSError) as error:
         _fail(f"Error: {error}", 1)
+    except Stopped as stopped:
+        sys.exit(stopped.args[0])
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except Exception as error:

@@ -11,15 +11,13 @@ from absl import app, flags
 flags.DEFINE_boolean("dry_run", False, "Print what would be run, and run nothing.")
 FLAGS = flags.FLAGS
 
-STOPPED = 143  # The status that `train` is given for a run that a signal ended early.
+STOPPED = 143  # The status of a command that SIGTERM has ended.
 ON_SEVERAL_PROCESSES = ("train", "evaluate", "predict")  # The commands that have --cluster.
 
 
 def for_cluster(command: Sequence[str], cluster: str) -> list[str]:
-    """The command, with those flags for a cluster that it has."""
-    name, *own = command
-    stopped = [f"--stopped_status={STOPPED}"] * (name == "train")
-    return [name, *own, *[f"--cluster={cluster}"] * (name in ON_SEVERAL_PROCESSES), *stopped]
+    """The command, with --cluster if it has that flag."""
+    return [*command, *[f"--cluster={cluster}"] * (command[0] in ON_SEVERAL_PROCESSES)]
 
 
 def call(

@@ -1,6 +1,6 @@
 """Runs the paper's systems and ablations, and writes Tables 8 and 9 beside the paper's figures.
 
-Repeating the command resumes it. Dotted --config.KEY flags apply to every system.
+Repeating the command resumes it. Dotted --config.KEY flags apply to each system that has them.
 
 Example:
   dream-jax reproduce --data=dream --workdir=runs/paper --config.knowledge.conceptnet=conceptnet
@@ -12,7 +12,7 @@ from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_key_flags()
 data_flags.define(split=False)
-flags.DEFINE_string("workdir", None, "A folder for the runs, their predictions and tables.md.")
+flags.DEFINE_string("workdir", None, "A folder for the runs, their predictions and the tables.")
 flags.DEFINE_list("systems", None, "Config names. The default is those that take minutes on a CPU.")
 flags.DEFINE_boolean("neural", False, "Also run the neural systems and both ensembles.")
 flags.DEFINE_integer("seeds", 3, "How many seeds each trained system gets.", lower_bound=1)

@@ -1,4 +1,4 @@
-"""Trains a grid of settings with several seeds each, chooses on dev, and tests the winner.
+"""Trains a grid of settings with several seeds each, and chooses on dev.
 
 Repeating the command resumes it. Several copies of it that share --workdir divide the runs.
 
@@ -14,23 +14,24 @@ from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_flags()
 data_flags.define(split=False)
-flags.DEFINE_string("workdir", None, "A folder for the runs, sweep.md and sweep.json.")
+flags.DEFINE_string("workdir", None, "A folder for the runs and the tables.")
 flags.DEFINE_multi_string("grid", [], "KEY=V1,V2: a config key and its values. May be repeated.")
 flags.DEFINE_integer("seeds", 3, "How many each setting gets, from train.seed up.", lower_bound=1)
 flags.DEFINE_boolean("train", True, "--notrain scores each setting as it stands, as for prompts.")
-flags.DEFINE_boolean("test", True, "--notest leaves the test split alone, while you explore.")
+flags.DEFINE_boolean("test", False, "Also score the winner on test. Give it once you have chosen.")
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("config", "data", "workdir")
-    config = cli.config()
+    config = cli.unchecked_config()  # A key may take effect in only some of the grid.
     devices.start_jax(config)
     from dream_jax.evaluation.sweep_table import render
     from dream_jax.workflows.sweep import parse_grid, sweep
 
     grid = parse_grid(FLAGS.grid)
-    result = sweep(config, grid, FLAGS.seeds, FLAGS.data, FLAGS.workdir, FLAGS.train, FLAGS.test)
+    options = FLAGS.train, FLAGS.test, cli.typed_overrides()
+    result = sweep(config, grid, FLAGS.seeds, FLAGS.data, FLAGS.workdir, *options)
     print(f"\n{render(result)}")
     if not result["winner"]:
         raise UserError("No setting trained with every seed. Try a lower train.learning_rate.")

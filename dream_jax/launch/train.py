@@ -9,6 +9,7 @@ import sys
 
 from absl import flags
 
+from dream_jax.errors import Stopped
 from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_flags()
@@ -16,9 +17,8 @@ data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "The run folder: local, or gs://...")
 flags.DEFINE_integer(
     "stopped_status",
-    0,
-    "The exit status when a signal has stopped the run before its end. A scheduler that restarts "
-    "only failed jobs needs one that is not 0, such as 143.",
+    None,
+    "The exit status of a run that a signal has stopped, in place of the usual 143 or 130.",
     lower_bound=0,
     upper_bound=255,
 )
@@ -31,10 +31,12 @@ def main() -> None:
     config = cli.config()
     devices.start_jax(config)
     from dream_jax.training.distributed import say
-    from dream_jax.workflows.train import train
+    from dream_jax.workflows.train import train_to_end
 
-    if not train(config, FLAGS.data, FLAGS.workdir):
-        sys.exit(FLAGS.stopped_status)
+    try:
+        train_to_end(config, FLAGS.data, FLAGS.workdir)
+    except Stopped as stopped:
+        sys.exit(stopped.args[0] if FLAGS.stopped_status is None else FLAGS.stopped_status)
     plugins = [f"--plugin={file}" for file in FLAGS.plugin]
     flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}", *plugins])
     say(f"Finished. To score the best step: dream-jax evaluate {flag_list}")

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import os
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -163,8 +164,14 @@ def check_format(record: Any, newest: int, source: PathLike) -> None:
 
 
 def sha256(path: epath.Path) -> str:
-    digest = hashlib.sha256()
+    """A backbone's weights take seconds, so a local file is read again only once it changes."""
+    # A second write within one tick of the clock would leave a file's time as it is.
+    if is_remote(path) or time.time() - (status := os.stat(path)).st_ctime < 2:
+        return _sha256.__wrapped__(path, None)
+    return _sha256(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.lru_cache(1024)
+def _sha256(path: epath.Path, version: object) -> str:
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import threading
 import time
 import uuid
@@ -38,15 +39,27 @@ def _file_lock(folder: epath.Path) -> contextlib.AbstractContextManager | None:
     """None in a bucket, and on a disk with no `flock`, as some Lustre and NFS mounts are."""
     if files.is_remote(folder):
         return None
-    outputs.check_ours(folder / ".lock", r"\A\d+\n")  # filelock may note its process there.
-    try:
-        return filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(blocking=False)
+    outputs.check_ours(folder / ".lock", "lock")
+    try:  # The wait outlasts a look by `is_held`.
+        return filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(timeout=0.5)
     except filelock.Timeout:
         raise _taken(folder) from None
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
         return None
+
+
+def is_held(folder: epath.Path) -> bool:
+    """Whether a live trainer has the folder. filelock would write in it to find out."""
+    if beat := _Lease(folder, _HEARTBEAT_SECONDS).read():
+        return time.time() - float(beat.split()[-1]) < 6 * _HEARTBEAT_SECONDS
+    try:
+        with open(folder / ".lock", "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def check_held(folder: epath.Path) -> None:
@@ -66,7 +79,7 @@ class _Lease:
     def read(self) -> str:
         try:
             return self.path.read_text()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return ""
 
     def is_ours(self) -> bool:
@@ -98,7 +111,7 @@ class _Lease:
 def lease(folder: epath.Path, heartbeat: float) -> Iterator[None]:
     """Stands in for a lock. A newcomer watches the file, and takes it only if it stays still."""
     held = _Lease(folder, heartbeat)
-    outputs.check_ours(held.path, r"\A[0-9a-f]{32}\b")
+    outputs.check_ours(held.path, "lease")
     if before := held.read():
         for _ in range(6):
             time.sleep(heartbeat / 2)

@@ -1,19 +1,20 @@
 """The run folder and the checkpoints in it, for every system. docs/files.md has the layout."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from etils import epath
 
 from dream_jax import plugins
-from dream_jax.config import Config, Is, config_names, flatten, tagged, unflatten
+from dream_jax.config import Config, Is, config_names, tagged, unflatten
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files, outputs, retuning
+from dream_jax.storage import files, outputs
+from dream_jax.storage.experiment import Experiment, differences
+from dream_jax.storage.migrations import FORMAT_VERSION
 from dream_jax.version import VERSION
-
-FORMAT_VERSION = 2
 
 # Where Orbax puts the JSON items of a checkpoint, and how it marks one in a bucket as whole.
 INFO_FILE, MODEL_FILE, COMMIT_FILE = "info/metadata", "model/metadata", "commit_success.txt"
@@ -35,21 +36,35 @@ class Checkpoint:
         return self.info["step"]
 
     @property
+    def experiment(self) -> Experiment:
+        return Experiment.read(self.info)
+
+    @property
     def config(self) -> Config:
-        return unflatten(self.info["config"])
+        return unflatten(self.experiment.settings)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its run has yet to reach its end. A step that was moved out cannot tell."""
+        run = Run(self.path.parent.parent)
+        if self.path.parent == run.checkpoints_folder and run.record_file.exists():
+            return not run.is_finished()
+        return self.info.get("unfinished", False)  # An average says so of its members.
 
     def model(self) -> dict[str, Any]:
         """What the system stored about itself, such as its tokenizer."""
         return files.read_json(self.path / MODEL_FILE)
 
 
-def checkpoint_info(config: Config, step: int, dev_accuracy: float | None) -> dict[str, Any]:
+def checkpoint_info(
+    experiment: Experiment, step: int, dev_accuracy: float | None
+) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "version": VERSION,
         "step": step,
         "dev_accuracy": dev_accuracy,
-        "config": flatten(config),
+        **experiment.to_json(),
     }
 
 
@@ -86,8 +101,17 @@ class Run:
     def is_finished(self) -> bool:
         return self.record_file.exists() and self.record()["finished"]
 
-    def mark_finished(self) -> None:
-        files.write_json(self.record_file, self.record() | {"finished": True})
+    def has_results(self) -> bool:
+        return self.is_finished() or bool(self.step_folders())
+
+    def has_diverged(self) -> bool:
+        return self.record_file.exists() and "diverged" in self.record()
+
+    def experiment(self) -> Experiment:
+        return Experiment.read(self.record())
+
+    def mark(self, **outcome: Any) -> None:
+        files.write_json(self.record_file, self.record() | outcome)
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_file.exists():
@@ -96,9 +120,9 @@ class Run:
 
     def has_begun(self) -> bool:
         """Whether the folder holds a run. Refuses if training would replace someone's file."""
-        outputs.check_ours(self.record_file, outputs.json_opening("format_version", "data_hashes"))
+        outputs.check_ours(self.record_file, "run")
         if self.record_file.exists():
-            outputs.check_ours(self.flags_file, r"(?m)^--config=.*\n--data=.*\n--workdir=")
+            outputs.check_ours(self.flags_file, "flags")
             return True
         found = [path for path in (self.flags_file, self.metrics_file) if path.exists()]
         if found := found or files.children(self.checkpoints_folder):
@@ -111,57 +135,35 @@ class Run:
                 raise UserError(f"A run needs the folder {folder}. Move the file of that name.")
         return False
 
-    def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
-        """A checked copy of `config`, on this run's own values if its built-in was retuned."""
-        today = flatten(unflatten(flatten(config)))  # Checks a hand-made config.
-        own = retuning.retuned_keys(config, self.record()) if self.has_begun() else {}
-        if own:
-            listed = ", ".join(f"{key}={own[key]!r} (now {today[key]!r})" for key in own)
-            say(
-                f"The built-in config {config.origin.base} has been retuned since this run began. "
-                f"It resumes on its own recorded settings: {listed}. For today's, use a new "
-                "--workdir."
-            )
-        return replace(unflatten(today | own), origin=config.origin)
-
-    def check_same_recipe(self, config: Config, data_hashes: Mapping[str, str]) -> None:
-        """Refuses to mix two experiments in one folder."""
-        if not self.has_begun():
+    def check_same(self, now: Experiment, ignoring: Collection[str] = ()) -> None:
+        """Refuses to mix two experiments in one folder, and says how to resume the first."""
+        before = self.experiment()
+        if not (found := differences(before, now, [*tagged(Is.FREE), *ignoring])):
             return
-        record = self.record()
-        # Through a config and back, so that keys newer than the run take their defaults.
-        before, now = flatten(unflatten(record["config"])), flatten(config)
-        free = tagged(Is.FREE)
-        changes = [
-            f"config.{key} was {before.get(key)!r} and is now {now[key]!r}"
-            for key in now
-            if now[key] != before.get(key) and key not in free
-        ]
-        changes += [
-            f"the {split} data has changed"
-            for split in record["data_hashes"] | dict(data_hashes)
-            if record["data_hashes"].get(split) != data_hashes.get(split)
-        ]
-        if changes:
-            raise UserError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. "
-                f"Resume it with --flagfile={self.flags_file}, or use a new --workdir."
-            )
+        keys = [key for key in found if key in before.settings and key != "plugins"]
+        flags = shlex.join(f"--config.{key}={before.settings[key]}" for key in keys)
+        cures = [f"add {flags}"] if keys else []
+        if "plugins" in found:
+            pairs = (each.rpartition("@") for each in before.settings["plugins"].split(",") if each)
+            copies = (f"--plugin={self.path}/plugins/{digest}/{name}" for name, _, digest in pairs)
+            cures.append(f"give {shlex.join(copies) or 'nothing'} in place of your --plugin flags")
+        if found.keys() - before.settings.keys() - now.settings.keys():
+            cures.append("put its files back as they were")
+        raise UserError(
+            f"{self.path} holds a different run: {'; '.join(found.values())}. Use a new --workdir "
+            f"or, to go on with that run, {' and '.join(cures) or 'leave out your new keys'}"
+        )
 
-    def write_record(
-        self, config: Config, data: str, data_hashes: Mapping[str, str], **progress: Any
-    ) -> None:
+    def write_record(self, experiment: Experiment, data: str, **progress: Any) -> None:
         """Writes run.json, copies of the plug-ins, and the flags that repeat the run."""
-        settings = flatten(config)
         record = {"format_version": FORMAT_VERSION, "version": VERSION, "data": data}
-        record |= {"data_hashes": data_hashes, "finished": False, **progress}
-        is_new = not self.record_file.exists()
-        origin = retuning.origin_today(config) if is_new else retuning.origin_of(self.record())
-        files.write_json(self.record_file, record | {"origin": origin, "config": settings})
-        for each in plugins.named(config.plugins):
+        record |= {"finished": False, **progress, **experiment.to_json()}
+        files.write_json(self.record_file, record)
+        settings = experiment.settings
+        for each in plugins.named(settings["plugins"]):
             files.write_bytes(self.path / "plugins" / each.digest / each.path.name, each.source)
         # Every key is spelled out, so any built-in config will do as the base.
-        base = config.name if config.name in config_names() else "ftlmpp"
+        base = settings["name"] if settings["name"] in config_names() else "ftlmpp"
         flags = {"config": base, "data": data, "workdir": self.path}
         flags |= {f"config.{key}": value for key, value in settings.items()}
         files.write_text(self.flags_file, "".join(f"--{k}={v}\n" for k, v in flags.items()))

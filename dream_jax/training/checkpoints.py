@@ -5,17 +5,20 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
+from etils import epath
 
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn.learner import Learner
+from dream_jax.nn.parameters import Params
 from dream_jax.storage import files, locking, runs
+from dream_jax.storage.experiment import Experiment
 from dream_jax.training import distributed
 from dream_jax.training.chips import out_of_memory_explained
 from dream_jax.training.engine import Engine, State
@@ -78,12 +81,14 @@ def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dic
         ) from error
 
 
-def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
+def restore(
+    checkpoint: runs.Checkpoint, item: str, abstract: Any, unused: Mapping[str, Any] = {}
+) -> Any:
     """Reads `params` or `optimizer` into the shardings of `abstract`, whatever mesh saved it."""
     wanted = _by_name(abstract)
     if not wanted:  # Plain SGD has no state.
         return abstract
-    arrays = distributed.together(lambda: _read(checkpoint, item, wanted))
+    arrays = distributed.together(lambda: _read(checkpoint, item, {**wanted, **unused}))
     if int(_checksum(arrays)) != checkpoint.info["checksums"][item]:
         raise DamagedError(
             f"The checkpoint {checkpoint.path} is damaged: its {item} fail their checksum."
@@ -91,36 +96,70 @@ def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(abstract), [arrays[name] for name in wanted])
 
 
-def restore_state(checkpoint: runs.Checkpoint, engine: Engine) -> State:
-    items = engine.abstract_state._asdict().items()
-    return State(*(restore(checkpoint, item, abstract) for item, abstract in items))
+def left_out(learner: Learner) -> frozenset[str]:
+    """The parameters that a checkpoint does not hold, because the learner supplies them again."""
+    return frozenset() if getattr(learner, "stores_frozen", False) else learner.frozen
+
+
+def _stored(learner: Learner, frozen: dict[str, Any]) -> dict[str, Any]:
+    return {} if left_out(learner) else frozen
+
+
+def abstract_parameters(engine: Engine) -> dict[str, Any]:
+    """What a checkpoint's `params` holds."""
+    return engine.abstract_state.params | _stored(engine.learner, engine.abstract_frozen)
+
+
+def restore_parameters(checkpoint: runs.Checkpoint, engine: Engine) -> tuple[Params, Params]:
+    """The trained and the frozen parameters."""
+    params = restore(checkpoint, "params", abstract_parameters(engine))
+    frozen = {name: params.pop(name) for name in engine.abstract_frozen if name in params}
+    return params, frozen or engine.initial_parameters(frozen_only=True)[1]
+
+
+def restore_optimizer(checkpoint: runs.Checkpoint, engine: Engine) -> Any:
+    unused = {}
+    if checkpoint.info["format_version"] < 3:  # These hold moments for a reader's fixed vectors.
+        frozen = _stored(engine.learner, engine.abstract_frozen).items()
+        unused = {f"0.{moment}.{name}": x for name, x in frozen for moment in ("mu", "nu")}
+    return restore(checkpoint, "optimizer", engine.abstract_state.optimizer, unused)
+
+
+def half_written(run: runs.Run) -> list[epath.Path]:
+    """What a kill left of a save or a deletion. In a bucket, that has the step's own name."""
+    whole = run.step_folders()
+    return [
+        folder
+        for folder in files.children(run.checkpoints_folder)
+        if folder not in whole and (folder.name.isdecimal() or any(map(folder.match, _UNFINISHED)))
+    ]
 
 
 def set_aside_after(run: runs.Run, step: int) -> None:
     """Clears the way for the steps to come. Damaged checkpoints are renamed, never deleted."""
-    whole = run.step_folders()
-    for folder in files.children(run.checkpoints_folder):
-        if folder in whole and int(folder.name) > step:
+    for folder in half_written(run):
+        folder.rmtree(missing_ok=True)
+    for folder in run.step_folders():
+        if int(folder.name) > step:
             aside = folder.with_name(f"{folder.name}.damaged-{uuid.uuid4().hex[:6]}")
             folder.rename(aside)
             warn(f"Moved the damaged checkpoint to {aside}.")
-        elif folder not in whole and (
-            folder.name.isdecimal() or any(map(folder.match, _UNFINISHED))
-        ):
-            folder.rmtree(missing_ok=True)
 
 
 class Saver:
     """Writes in the background. Old steps go only once a newer one is whole."""
 
-    def __init__(self, run: runs.Run, learner: Learner):
-        self._run, self._learner = run, learner
+    def __init__(self, run: runs.Run, learner: Learner, experiment: Experiment):
+        self._run, self._learner, self._experiment = run, learner, experiment
         self._checkpointer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
 
-    def save(self, step: int, state: State, dev_accuracy: float | None, **notes: Any) -> None:
+    def save(
+        self, step: int, state: State, dev_accuracy: float | None, frozen: Params, **notes: Any
+    ) -> None:
         """`notes` join the checkpoint's info."""
+        state = state._replace(params=state.params | _stored(self._learner, frozen))
         trees = {item: _by_name(tree) for item, tree in state._asdict().items()}
-        info = runs.checkpoint_info(self._learner.config, step, dev_accuracy) | notes
+        info = runs.checkpoint_info(self._experiment, step, dev_accuracy) | notes
         info["checksums"] = {item: int(_checksum(tree)) for item, tree in trees.items() if tree}
         items = ocp.args.Composite(
             info=ocp.args.JsonSave(info),

@@ -79,27 +79,27 @@ def check_shared(folder: epath.Path) -> None:
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], bool]]:
-    """Yields a function, to call once a step, that says whether to save and stop.
+def stop_requests() -> Iterator[Callable[[int], int]]:
+    """Yields a function, to call once a step, that gives the signal to save and stop for, or 0.
 
     Several processes must stop at one step, which JAX's runtime arranges on SIGTERM. One process
     also stops on Ctrl-C, and a second Ctrl-C ends it at once.
     """
     if jax.process_count() > 1:
-        yield multihost_utils.reached_preemption_sync_point
+        yield lambda step: signal.SIGTERM * multihost_utils.reached_preemption_sync_point(step)
         return
-    requested = threading.Event()
+    received: list[int] = []
 
     def request(number: int, frame: object) -> None:
-        if requested.is_set() and number == signal.SIGINT:
+        if received and number == signal.SIGINT:
             raise KeyboardInterrupt
-        requested.set()
+        received.append(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
     previous = {number: signal.signal(number, request) for number in numbers}
     try:
-        yield lambda step: requested.is_set()
+        yield lambda step: received[0] if received else 0
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

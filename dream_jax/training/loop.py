@@ -11,7 +11,7 @@ import numpy as np
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.errors import UserError
+from dream_jax.errors import Stopped, UserError
 from dream_jax.nn.learner import Batch, Neural
 from dream_jax.storage.runs import Run
 from dream_jax.training import checkpoints, distributed
@@ -24,6 +24,7 @@ from dream_jax.training.schedule import Schedule
 from dream_jax.training.sharding import row_devices
 from dream_jax.training.start import find_start
 from dream_jax.training.validation import Baseline, Validator, out_of_patience
+from dream_jax.training.watching import Watch
 
 T = TypeVar("T")
 
@@ -41,16 +42,11 @@ class Trainer:
         self.schedule = Schedule(self.engine.learner, data)
         self.examples, self.total = self.schedule.examples, self.schedule.total
         self.validator = Validator(self.engine, data, baseline) if data.has_dev else None
-        self.horizon = self.config.schedule_steps or self.total
+        self.horizon = self.schedule.horizon
         if self.total < self.step:
             raise UserError(
                 f"{run.path} is already at step {self.step}, past the {self.total} that "
                 "config.train.max_steps or .epochs asks for. Raise that, or use a new --workdir."
-            )
-        if self.total > self.horizon and self.config.schedule != "constant":
-            raise UserError(
-                f"The learning rate reaches zero at config.train.schedule_steps={self.horizon}, "
-                f"before the run's {self.total} steps end."
             )
         self._introduce(len(data.train))
 
@@ -76,29 +72,28 @@ class Trainer:
             if (before := self.run.record()["horizon"]) != self.horizon:
                 say(f"The learning-rate schedule now ends at step {self.horizon}, not {before}.")
 
-    def fit(self) -> bool:
-        """Trains to the end and returns true, or saves and returns false if asked to stop."""
+    def fit(self, watch: Watch) -> None:
+        """Trains to the end, or saves and raises `Stopped` on a signal."""
         distributed.by_leader(lambda: checkpoints.set_aside_after(self.run, self.step))
+        experiment = distributed.together(self.run.experiment)
+        log = MetricsLog(self.run, self.step)
         with (
             out_of_memory_explained(),
-            distributed.stop_requests() as should_stop,
-            closing(
-                Progress(MetricsLog(self.run, self.step), self.engine, self.step, self.total)
-            ) as progress,
-            closing(checkpoints.Saver(self.run, self.engine.learner)) as saver,
+            distributed.stop_requests() as stop_signal,
+            closing(Progress(log, watch, self.engine, self.step, self.total)) as progress,
+            closing(checkpoints.Saver(self.run, self.engine.learner, experiment)) as saver,
             ExitStack() as profile,
         ):
-            if out_of_patience(progress.log.records, self.config):
-                return True
-            return self._take_steps(progress, saver, profile, should_stop)
+            if not out_of_patience(log.records, self.config):
+                self._take_steps(progress, saver, profile, stop_signal)
 
     def _take_steps(
         self,
         progress: Progress,
         saver: checkpoints.Saver,
         profile: ExitStack,
-        should_stop: Callable[[int], bool],
-    ) -> bool:
+        stop_signal: Callable[[int], int],
+    ) -> None:
         config = self.config
         for step, epochs, batch in _one_ahead(self._batches()):
             # The profiler, if it was asked for.
@@ -118,7 +113,7 @@ class Trainer:
                 profile.close()
 
             # Dev accuracy.
-            stopping, last, dev = should_stop(step), step == self.total, {}
+            stopping, last, dev = stop_signal(step), step == self.total, {}
             is_due = step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
             if self.validator and (is_due or last):
                 progress.catch_up()
@@ -131,17 +126,16 @@ class Trainer:
             if is_due or dev or stopping or last:
                 progress.catch_up()
                 progress.log.flush()
-                saver.save(step, self.state, dev.get("dev_accuracy"))
+                saver.save(step, self.state, dev.get("dev_accuracy"), self.frozen)
                 progress.speed.restart()
 
             # Stopping before the end.
-            if stopping and not last:
+            if stopping:
                 say(f"Stopped at step {step}. The same command resumes from there.")
-                return False
+                raise Stopped(128 + stopping)
             if dev and out_of_patience(progress.log.records, config):
                 say(f"Stopping early: no gain on dev in {config.patience} evaluations.")
                 break
-        return True
 
     def _batches(self) -> Iterator[tuple[int, float, Batch]]:
         for step, examples, plan, epochs in self.schedule.steps(self.step):

@@ -1,4 +1,4 @@
-"""Takes each step's metrics to the log, the progress bar and any plug-in's callbacks."""
+"""Takes each step's metrics to the log, the progress bar and any watchers."""
 
 import math
 import sys
@@ -8,19 +8,17 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from dream_jax import plugins
 from dream_jax.errors import DivergedError
 from dream_jax.training.distributed import is_leader, say
 from dream_jax.training.engine import Engine
 from dream_jax.training.metrics import MetricsLog
 from dream_jax.training.speed import Speedometer
+from dream_jax.training.watching import Watch
 
 
 class Progress:
-    def __init__(self, log: MetricsLog, engine: Engine, done: int, total: int):
-        self.log, self.speed = log, Speedometer(engine.mesh)
-        named = plugins.named(engine.learner.config.plugins) if is_leader() else []
-        self._callbacks = [callback for each in named for callback in each.plugin.callbacks]
+    def __init__(self, log: MetricsLog, watch: Watch, engine: Engine, done: int, total: int):
+        self.log, self._watch, self.speed = log, watch, Speedometer(engine.mesh)
         self._running: tuple[int, dict[str, Any]] | None = None
         self._bar = tqdm(
             total=total,
@@ -64,8 +62,7 @@ class Progress:
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         self.log.write(step, values)
-        for callback in self._callbacks:
-            callback({"step": step, **values})
+        self._watch.record({"step": step, **values})
 
     def close(self) -> None:
         self._bar.close()

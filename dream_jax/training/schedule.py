@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dream_jax.data.mixtures import TrainingData
+from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan, Examples
 from dream_jax.nn.learner import Learner
 
@@ -30,6 +31,12 @@ class Schedule:
         self._learner, self._data, self._config = learner, data, learner.config.train
         self.examples = learner.encode(data.epoch(0))
         self.total = self._config.max_steps or sum(map(self._length, range(self._config.epochs)))
+        self.horizon = self._config.schedule_steps or self.total  # Of the learning rate.
+        if self.total > self.horizon and self._config.schedule != "constant":
+            raise UserError(
+                f"The learning rate reaches zero at config.train.schedule_steps={self.horizon}, "
+                f"before the run's {self.total} steps end."
+            )
 
     def _plan(self, examples: Examples, epoch: int) -> list[BatchPlan]:
         rng = np.random.default_rng([self._config.seed, epoch])

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dream_jax.config import Config, Is, flatten, tagged
+from dream_jax import plugins
+from dream_jax.config import Config, Is, flatten, tagged, unflatten
 from dream_jax.console import warn
 from dream_jax.data.types import Question
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn.learner import Learner, Neural
 from dream_jax.nn.parameters import Params
 from dream_jax.storage import runs
+from dream_jax.storage.experiment import SEED, Experiment, differences
 from dream_jax.training import checkpoints, distributed, runtime
 from dream_jax.training.engine import Engine, State
 
@@ -41,17 +43,25 @@ def find_start(kind: Neural, config: Config, run: runs.Run, questions: Sequence[
     return Start(engine, engine.new_state(params), frozen, 0)
 
 
+def new_learner(kind: Neural, config: Config, questions: Sequence[Question]) -> Learner:
+    """The learner that a new run would start with. It reads no weights into a device."""
+    if config.train.init_from:
+        return _same_function(kind, config, runs.find_checkpoint(config.train.init_from))
+    return kind.new(config, questions)
+
+
 def _resume(kind: Neural, config: Config, run: runs.Run) -> Start:
     found = distributed.together(run.checkpoints)
     distributed.check_same_everywhere("the run's checkpoints", [each.info for each in found])
     for checkpoint in reversed(found):
         try:
             engine = Engine(kind.saved(config, distributed.together(checkpoint.model)))
-            state = checkpoints.restore_state(checkpoint, engine)
+            optimizer = checkpoints.restore_optimizer(checkpoint, engine)
+            params, frozen = checkpoints.restore_parameters(checkpoint, engine)
         except DamagedError as error:
             warn(f"{error} Trying the checkpoint before it.")
             continue
-        return Start(engine, state, engine.initial_parameters(frozen_only=True)[1], checkpoint.step)
+        return Start(engine, State(params, optimizer), frozen, checkpoint.step)
     raise UserError(
         f"None of the checkpoints in {run.path} opens, and starting over would hide that. "
         "Restore one from a copy, or use a new --workdir."
@@ -63,8 +73,7 @@ def _from_other_run(kind: Neural, config: Config) -> Start:
     source = distributed.together(lambda: runs.find_checkpoint(config.train.init_from))
     distributed.check_same_everywhere("config.train.init_from's checkpoint", source.info)
     engine = Engine(distributed.together(lambda: _same_function(kind, config, source)))
-    params = checkpoints.restore(source, "params", engine.abstract_state.params)
-    frozen = engine.initial_parameters(frozen_only=True)[1]
+    params, frozen = checkpoints.restore_parameters(source, engine)
     return Start(engine, engine.new_state(params), frozen, 0)
 
 
@@ -77,25 +86,27 @@ def _same_function(kind: Neural, config: Config, source: runs.Checkpoint) -> Lea
             "settings that it was trained with, or its weights would give other scores."
         )
 
-    theirs, allowed = source.config, tagged(~Is.LATER)
-    before, now = flatten(theirs), flatten(config)
-    changes = {
-        key: f"config.{key} was {before[key]!r} and is now {now[key]!r}"
-        for key in before
-        if before[key] != now.get(key, before[key])
-    }
-    if fixed := [x for k, x in changes.items() if k.startswith(_OF_THE_MODEL) and k not in allowed]:
-        raise refusal("; ".join(fixed))
-    # Other wording is other input to the same function. Only a plug-in knows what its keys do.
-    for key in changes.keys() & {*tagged(Is.WORDING), *config.plugin_keys}:
+    before = source.experiment
+    changes = differences(before, Experiment.of(config))
+    fixed = [key for key in changes if key.startswith(_OF_THE_MODEL) and key not in tagged(~Is(0))]
+    if fixed:
+        raise refusal("; ".join(changes[key] for key in fixed))
+    # Other wording is other input to the same function. Only a plug-in knows what it does.
+    for key in changes.keys() & {*tagged(Is.WORDING), "plugins", *config.plugin_keys}:
         warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
 
+    named = plugins.key_for(plugins.named(before.settings["plugins"], any_version=True))
+    known = flatten(unflatten({"plugins": named}))
+    theirs = unflatten(
+        {k: x for k, x in before.settings.items() if k in known} | {"plugins": named}
+    )
     record = kind.moved(config, source.model())
     learner, their_learner = kind.saved(config, record), kind.saved(theirs, record)
-    if (learner.shapes, learner.frozen) != (their_learner.shapes, their_learner.frozen):
+    left_out = [checkpoints.left_out(each) for each in (learner, their_learner)]
+    if learner.shapes != their_learner.shapes or left_out[0] != left_out[1]:
         raise refusal("its parameters have other names or shapes")
-    if "train.seed" in changes:  # Frozen weights that no backbone supplies are drawn from it.
+    if SEED in changes and left_out[0]:  # Those that no backbone supplies are drawn from it.
         values = (each.initial_values(frozen_only=True) for each in (learner, their_learner))
         if not all(np.array_equal(a[1], b[1]) for a, b in zip(*values, strict=True)):
-            raise refusal(f"some frozen weights come from the seed, and {changes['train.seed']}")
+            raise refusal(f"some frozen weights come from the seed, and {changes[SEED]}")
     return learner

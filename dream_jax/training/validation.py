@@ -84,7 +84,7 @@ def option_loss(questions: Sequence[Question], answers: Sequence[Answer]) -> flo
 def out_of_patience(records: Sequence[dict[str, Any]], config: TrainConfig) -> bool:
     """Whether the last `patience` evaluations all failed to beat the best before them."""
     patience = config.patience
-    if not patience or config.max_steps:
+    if not patience:
         return False
     history = [record["dev_accuracy"] for record in records if "dev_accuracy" in record]
     return len(history) > patience and max(history[-patience:]) <= max(history[:-patience])

@@ -5,24 +5,47 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dream_jax import effects
 from dream_jax import plugins as plugin_files
-from dream_jax.config import config_names, load_config
+from dream_jax.config import config_names, flatten, load_config, overridden, unflatten
 from dream_jax.errors import UserError, unknown_name
+from dream_jax.evaluation import paper
 from dream_jax.evaluation.ensemble import ensemble
-from dream_jax.evaluation.paper import TABLE_8, TABLE_9
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.text_tables import markdown_table
+from dream_jax.evaluation.statistics import LEVEL
+from dream_jax.evaluation.sweep_table import gaps
+from dream_jax.evaluation.text_tables import Number, Rows, csv_table, latex_table, markdown_table
 from dream_jax.storage import files, outputs, runs
+from dream_jax.storage.experiment import SEED, Experiment, differences
 from dream_jax.workflows.trials import Diverged, Trial, Worker
 
 QUICK = ("random", "wm", "sw", "dsw", "dswpp", "gbdtpp")
 NEURAL = ("sar", "gar", "comatch", "ftlm", "ftlmpp")
 _UNSEEDED = ("random", "wm", "sw", "dsw", "dswpp")  # Choosing among guesses would flatter chance.
 
+# Each row of a decoder comes twice: on GPT-2, and on the paper's own backbone.
+_GPT1 = "_gpt1"
+TABLE_8 = {
+    key + suffix: row._replace(title=row.title + words)
+    for key, row in paper.TABLE_8.items()
+    for suffix, words in [("", ""), (_GPT1, " on OpenAI GPT")][: 1 + ("ftlm" in key)]
+}
+TABLE_9 = paper.TABLE_9 + [
+    row._replace(system=row.system + _GPT1) for row in paper.TABLE_9 if row.system == "ftlmpp"
+]
+_COLUMNS = "System", "Dev, each seed", "Dev, mean", "Dev, selected"
+_NOTE = f"""A mean stands with its standard deviation over seeds. In Table 9, a star marks a
+difference from the whole system with p < {LEVEL}, paired and corrected by Holm."""
+_FILES = {"tables.md": "paper tables"} | {
+    f"table{n}.{suffix}": kind
+    for n in (8, 9)
+    for suffix, kind in (("tex", "latex"), ("csv", "paper table"))
+}
+
 
 @dataclass(frozen=True)
 class Result:
-    dev: Sequence[Predictions | Diverged]  # One for each seed.
+    dev: Sequence[Predictions | Diverged]  # One for each seed. Empty for an absent feature.
     trials: Sequence[Trial] = ()
     test: Predictions | None = None  # Of the seed that is best on dev.
 
@@ -31,6 +54,11 @@ class Result:
         """The seeds that did not diverge, with the best on dev first."""
         scored = [(n, each) for n, each in enumerate(self.dev) if isinstance(each, Predictions)]
         return dict(sorted(scored, key=lambda pair: -pair[1].metrics["accuracy"]))
+
+    @property
+    def is_whole(self) -> bool:
+        """The mean of the seeds that survived would flatter a system."""
+        return len(self.ranked) == len(self.dev) > 0
 
     def best(self, count: int) -> list[Trial]:
         return [self.trials[seed] for seed in self.ranked][:count]
@@ -49,43 +77,54 @@ class Reproduction:
     ):
         self.data, self.folder, self.worker = data, files.as_path(workdir), Worker(data)
         self.seeds, self.overrides, self.plugins = seeds, overrides, plugins
-        if "test" not in self.worker.splits:
-            raise UserError("This needs train, dev and test splits. Give a folder as --data.")
         self.results: dict[str, Result] = {}
 
     def run(self, names: Sequence[str], ablations: bool) -> str:
         """Returns the tables, which tables.md also holds as they fill."""
-        for name in set(names) - set(TABLE_8).intersection(config_names()):
-            raise unknown_name("system", name, QUICK + NEURAL)
-        outputs.claim(self.folder / "tables.md", r"\A## Table 8: accuracy \(%\) on ")
-        for name in names:
-            result = self._train(name, name, {})
-            self._keep(name, Result(result.dev, result.trials, *self.worker.test(result.best(1))))
-        if "ftlmpp" in names and len(three := self.results["ftlmpp"].best(3)) == 3:
-            self._vote("3-ftlmpp", three)
-            if "gbdtpp" in names:
-                self._vote("gbdtpp-3-ftlmpp", self.results["gbdtpp"].best(1) + three)
+        known = set(TABLE_8).intersection(config_names())
+        for name in set(names) - known:
+            raise unknown_name("system", name, known)
+        for key in self.overrides.keys() & {"name", "system"}:
+            raise UserError(f"Each row has its own config.{key}. Choose rows with --systems.")
+        whole = {name: self._trials(name, name, {}) for name in names}
+        effects.check_effect(self.overrides, [flatten(each[0].config) for each in whole.values()])
+        ablated = {}
         for system, without, overrides, _ in TABLE_9 if ablations else []:
             if system in names:
-                key = _ablation_key(system, without)
-                same_as_ftlm = without == "speaker embedding" and self.results.get("ftlm")
-                self._keep(key, same_as_ftlm or self._train(key, system, overrides))
+                trials = self._trials(key := _ablation_key(system, without), system, overrides)
+                ablated[key] = [] if _is_same(whole[system], trials) else trials
+        for name, kind in _FILES.items():
+            outputs.check_ours(self.folder / name, kind)
+        self.worker.check([trial for each in (whole | ablated).values() for trial in each])
+
+        for name, trials in whole.items():
+            result = Result(self.worker.dev(trials), trials)
+            self._keep(name, Result(result.dev, trials, *self.worker.test(result.best(1))))
+        for name in ("ftlmpp", f"ftlmpp{_GPT1}"):
+            if name in names and len(three := self.results[name].best(3)) == 3:
+                self._vote(f"3-{name}", three)
+                if "gbdtpp" in names:
+                    self._vote(f"gbdtpp-3-{name}", self.results["gbdtpp"].best(1) + three)
+        for key, trials in ablated.items():
+            twin = next((x for x in whole.values() if trials and _is_same(x, trials)), trials)
+            self._keep(key, Result(self.worker.dev(twin), twin))
         return self.tables()
 
     def _keep(self, key: str, result: Result) -> None:
         self.results[key] = result
         files.write_text(self.folder / "tables.md", self.tables())
+        for number, rows in ((8, self._table_8()), (9, self._table_9())):
+            files.write_text(self.folder / f"table{number}.tex", latex_table(rows, _NOTE))
+            files.write_text(self.folder / f"table{number}.csv", csv_table(rows))
 
-    def _train(self, key: str, system: str, overrides: Mapping[str, Any]) -> Result:
-        settings = {**self.overrides, **overrides, "name": key}
-        trials = [
-            Trial(
-                load_config(system, settings | {"train.seed": seed}, self.plugins),
-                runs.Run(self.folder / key / f"seed{seed}"),
-            )
-            for seed in range(1 if system in _UNSEEDED else self.seeds)
+    def _trials(self, key: str, system: str, overrides: Mapping[str, Any]) -> list[Trial]:
+        base = flatten(load_config(system, None, self.plugins))
+        settings = flatten(config := overridden(base, {**self.overrides, **overrides, "name": key}))
+        seeds = range(1 if system in _UNSEEDED else self.seeds)
+        return [
+            Trial(unflatten(settings | {SEED: seed}), runs.Run(self.folder / key / f"seed{seed}"))
+            for seed in (config.train.seed + n for n in seeds)
         ]
-        return Result(self.worker.dev(trials), trials)
 
     def _vote(self, key: str, members: Sequence[Trial]) -> None:
         dev = ensemble([Predictions.read(each.run.path / "dev") for each in members], "vote")
@@ -94,19 +133,32 @@ class Reproduction:
         test.write(self.folder / key / "test")
         self._keep(key, Result([dev], test=test))
 
-    def tables(self) -> str:
-        ours = ["Dev, each seed", "Dev, mean", "Dev, selected"]
-        main = [["System", *ours, "Test, selected", "Paper, dev", "Paper, test"]]
+    def _table_8(self) -> Rows:
+        rows: list[list[str | Number]] = [
+            [*_COLUMNS, "Test, selected", "Paper, dev", "Paper, test"]
+        ]
         for key, (title, dev, test) in TABLE_8.items():
-            result = self.results.get(key)
-            tested = _with_interval(result.test) if result and result.test else ""
-            main.append([title, *_dev_cells(result), tested, str(dev), str(test)])
-        ablated = [["System", *ours, "Paper, dev"]]
+            if (result := self.results.get(key)) or not key.endswith(_GPT1):
+                tested = _with_interval(result.test) if result and result.test else ""
+                rows.append([title, *_dev_cells(result), tested, Number(dev), Number(test)])
+        return rows
+
+    def _table_9(self) -> Rows:
+        scored = {k: list(x.ranked.values()) for k, x in self.results.items() if x.is_whole}
+        p_values = {}
+        for system in {row.system for row in TABLE_9} & scored.keys():
+            own = {k: x for k, x in scored.items() if k.partition("-without-")[0] == system}
+            p_values |= {key: gap["p_value"] for key, gap in gaps(own, system).items()}
+        rows: list[list[str | Number]] = [[*_COLUMNS, "Paper, dev"]]
         for system, without, _, published in TABLE_9:
-            cells = _dev_cells(self.results.get(_ablation_key(system, without)))
-            ablated.append(
-                [f"{TABLE_8[system].title} without {without}", *cells, str(published or "")]
-            )
+            if system in self.results or not system.endswith(_GPT1):
+                key = _ablation_key(system, without)
+                cells = _dev_cells(self.results.get(key), p_values.get(key, 1) < LEVEL)
+                title = f"{TABLE_8[system].title} without {without}"
+                rows.append([title, *cells, Number(published) if published else ""])
+        return rows
+
+    def tables(self) -> str:
         notes = []
         for key, result in self.results.items():
             metrics = next((each.metrics for each in result.ranked.values()), {})
@@ -119,9 +171,16 @@ class Reproduction:
                     f"- {TABLE_8[key].title} used {', '.join(used)}; left out: {left_out}.\n"
                 )
         return (
-            f"## Table 8: accuracy (%) on {self.data}\n\n{markdown_table(main)}\n\n"
-            f"## Table 9: ablations\n\n{markdown_table(ablated)}\n\n{''.join(notes)}"
+            f"## Table 8: accuracy (%) on {self.data}\n\n{markdown_table(self._table_8())}\n\n"
+            f"## Table 9: ablations\n\n{markdown_table(self._table_9())}\n\n"
+            f"{_NOTE}\n\n{''.join(notes)}"
         )
+
+
+def _is_same(first: Sequence[Trial], second: Sequence[Trial]) -> bool:
+    return not differences(
+        Experiment.of(first[0].config), Experiment.of(second[0].config), ["name"]
+    )
 
 
 def _ablation_key(system: str, without: str) -> str:
@@ -136,12 +195,13 @@ def _with_interval(predictions: Predictions) -> str:
     )
 
 
-def _dev_cells(result: Result | None) -> list[str]:
-    if result is None:
-        return ["not run", "", ""]
+def _dev_cells(result: Result | None, marked: bool = False) -> list[str | Number]:
+    if not (result and result.dev):
+        return ["absent from the whole system" if result else "not run", "", ""]
     if not (ranked := result.ranked):
         return ["diverged", "", ""]
     percent = {seed: 100 * each.metrics["accuracy"] for seed, each in ranked.items()}
     seeds = (f"{percent[n]:.1f}" if n in percent else "diverged" for n in range(len(result.dev)))
-    mean = f"{statistics.mean(percent.values()):.1f}" if len(percent) == len(result.dev) else ""
+    spread = statistics.stdev(percent.values()) if len(percent) > 1 else None
+    mean = Number(statistics.mean(percent.values()), spread, marked) if result.is_whole else ""
     return [", ".join(seeds), mean, _with_interval(next(iter(ranked.values())))]

@@ -1,27 +1,33 @@
-"""Trains a grid of settings with several seeds each, chooses on dev, and tests the winner."""
+"""Trains a grid of settings with several seeds each, and chooses on dev."""
 
 import csv
 import hashlib
 import itertools
 import math
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dream_jax import systems
-from dream_jax.config import Config, flatten, unflatten
+from dream_jax import effects
+from dream_jax.config import Config, flatten, overridden
 from dream_jax.errors import UserError
+from dream_jax.evaluation import sweep_table
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.statistics import compare, holm
-from dream_jax.evaluation.sweep_table import OPENING, render
+from dream_jax.evaluation.text_tables import csv_table, latex_table
 from dream_jax.storage import files, outputs, runs
 from dream_jax.workflows.trials import Diverged, Trial, Worker
 
 FORMAT_VERSION = 1
 MAX_RUNS = 10_000
 _MAX_FOLDER_NAME = 150
+_FILES = {
+    "sweep.json": "sweep",
+    "sweep.md": "sweep page",
+    "sweep.tex": "latex",
+    "sweep.csv": "sweep table",
+}
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -46,9 +52,10 @@ def sweep(
     data: files.PathLike,
     workdir: files.PathLike,
     training: bool = True,
-    test: bool = True,
+    test: bool = False,
+    given: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Writes sweep.md and sweep.json, and returns what the second holds."""
+    """Returns what sweep.json holds. `given` are the keys that the user set beside the grid."""
     folder, settings = files.as_path(workdir), _settings(config, grid, seeds)
     numbers = range(config.train.seed, config.train.seed + seeds)
     trials = {
@@ -58,17 +65,22 @@ def sweep(
         ]
         for name, values in settings.items()
     }
-    worker = Worker(data, training, test)
-    outputs.check_ours(folder / "sweep.json", outputs.json_opening("sweep_format_version"))
-    outputs.claim(folder / "sweep.md", OPENING)
+    if twice := grid.keys() & given:
+        raise UserError(f"config.{min(twice)} is in the grid, so leave out its own flag.")
+    effects.check_effect([*grid, *given], [flatten(x[0].config) for x in trials.values()], training)
+    worker, every = Worker(data, training, test), [x for group in trials.values() for x in group]
+    for name, kind in _FILES.items():
+        outputs.check_ours(folder / name, kind)
+    worker.check(every)
+    outputs.claim_folder(folder)
 
-    outcomes = iter(worker.dev([trial for group in trials.values() for trial in group]))
+    outcomes = iter(worker.dev(every))
     dev = {name: list(itertools.islice(outcomes, seeds)) for name in trials}
     # The mean of the seeds that survived would flatter a setting, so it needs them all.
     whole = {name: _scored(each) for name, each in dev.items() if len(_scored(each)) == seeds}
     winner = max(whole, key=lambda n: sum(p.metrics["correct"] for p in whole[n]), default=None)
-    tested = worker.test(trials[winner]) if winner and "test" in worker.splits else []
-    gaps = _from_winner(whole, winner) if winner else {}
+    tested = worker.test(trials[winner]) if winner and test else []
+    gaps = sweep_table.gaps(whole, winner) if winner else {}
     ever_tested = {path.parts[-4] for path in folder.glob("*/seed*/test/metrics.json")}
     result = {
         "sweep_format_version": FORMAT_VERSION,
@@ -89,7 +101,11 @@ def sweep(
         "tested_before": sorted(ever_tested - {winner if tested else None}),
     }
     files.write_json(folder / "sweep.json", result)
-    files.write_text(folder / "sweep.md", render(result))
+    files.write_text(folder / "sweep.md", sweep_table.render(result))
+    files.write_text(
+        folder / "sweep.tex", latex_table(sweep_table.summary(result), sweep_table.NOTE)
+    )
+    files.write_text(folder / "sweep.csv", csv_table(sweep_table.summary(result)))
     return result
 
 
@@ -102,7 +118,7 @@ def _settings(config: Config, grid: Grid, seeds: int) -> dict[str, dict[str, Any
     if (count := seeds * math.prod(map(len, grid.values()))) > MAX_RUNS:
         raise UserError(f"That is {count:,} runs, and the limit is {MAX_RUNS:,}. Split the grid.")
     base = flatten(config)
-    axes = [[unflatten(base | {key: value})[key] for value in grid[key]] for key in grid]
+    axes = [[overridden(base, {key: value})[key] for value in grid[key]] for key in grid]
     combinations = (dict(zip(grid, values, strict=True)) for values in itertools.product(*axes))
     return {_folder_name(values): values for values in combinations}
 
@@ -119,8 +135,7 @@ def _folder_name(values: Mapping[str, Any]) -> str:
 def _config(base: Config, values: Mapping[str, Any], seed: int, data: files.PathLike) -> Config:
     """A setting's seeds share a name, under which the report shows them as one system."""
     name = " ".join([base.name or base.system, *(f"{k}={v}" for k, v in sorted(values.items()))])
-    config = unflatten({**flatten(base), **values, "name": name, "train.seed": seed})
-    systems.kind_of(config)  # Refuses an unknown one now, and not hours in.
+    config = overridden(flatten(base), {**values, "name": name, "train.seed": seed})
     if config.model.shots and not config.model.shots_from:
         config.model.shots_from = str(data)
     return config
@@ -139,21 +154,8 @@ def _figures(outcomes: Sequence[Predictions | Diverged]) -> dict[str, Any]:
             None if isinstance(x, Diverged) else x.metrics["accuracy"] for x in outcomes
         ],
         "diverged": [x.reason if isinstance(x, Diverged) else None for x in outcomes],
+        "steps": [None if isinstance(x, Diverged) else x.metrics.get("step") for x in outcomes],
         "questions": scored[0].metrics["labelled"] if scored else None,
         "mean": float(np.mean(accuracies)) if whole else None,
         "deviation": float(np.std(accuracies, ddof=1)) if whole and len(scored) > 1 else None,
-    }
-
-
-def _from_winner(dev: Mapping[str, Sequence[Predictions]], winner: str) -> dict[str, Any]:
-    share_right = {
-        name: np.mean([[row.prediction == row.label for row in each.rows] for each in seeds], 0)
-        for name, seeds in dev.items()
-    }
-    best, dialogues = share_right.pop(winner), [row.dialogue_id for row in dev[winner][0].rows]
-    gaps = {name: compare(each, best, dialogues) for name, each in share_right.items()}
-    corrected = holm([gap.p_value for gap in gaps.values()])
-    return {
-        name: gap._replace(p_value=p_value)._asdict()
-        for (name, gap), p_value in zip(gaps.items(), corrected, strict=True)
     }

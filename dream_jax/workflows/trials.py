@@ -6,24 +6,28 @@ Each step leaves its result in the run's folder, and is skipped when that is alr
 import functools
 import gc
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 
 from dream_jax import systems
-from dream_jax.config import Config, Is, flatten, tagged, unflatten
+from dream_jax.config import Config, Is, flatten, tagged
 from dream_jax.console import say, warn
 from dream_jax.data import sources
+from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import data_hash
 from dream_jax.errors import DivergedError, UserError
 from dream_jax.evaluation.predictions import Predictions, claim_output
+from dream_jax.nn.learner import Neural
 from dream_jax.storage import files, locking, outputs, runs
+from dream_jax.storage.experiment import SEED, Experiment, differences
+from dream_jax.workflows.dependencies import experiment_of
 from dream_jax.workflows.score import Split, score
-from dream_jax.workflows.train import train
-from dream_jax.workflows.training_data import source_hashes
+from dream_jax.workflows.train import read_data, train_to_end
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIVERGED_FILE = "diverged.json"
 _POLL_SECONDS = 1
 
@@ -47,41 +51,81 @@ class Worker:
         present = sources.available_splits(data)
         if "dev" not in present:
             raise UserError(f"This chooses on a dev split, and {data} has none. Give a folder.")
-        names = ["dev", "test"] if test and "test" in present else ["dev"]
-        self.splits = {name: Split.load(data, name) for name in names}
+        if test and "test" not in present:
+            raise UserError(f"This scores a test split, and {data} has none.")
+        self.splits = {name: Split.load(data, name) for name in ["dev", "test"][: 1 + test]}
         self.hashes = {name: data_hash(split.questions) for name, split in self.splits.items()}
         sources.require_answers(self.splits["dev"].questions, data, "Dev needs every answer.")
-        self._hashes_by_mix: dict[str, dict[str, str]] = {}
+        self._data_hashes: dict[tuple, dict[str, str]] = {}
+        self._last_read: tuple[tuple, TrainingData] | None = None
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        """Raises now what would stop any of these runs from starting, or from resuming."""
+        tried = set()
+        for trial in trials:
+            setting = str(flatten(trial.config) | {SEED: 0})
+            if self._saved_outcome(trial) or trial.run.has_begun() or setting in tried:
+                continue
+            tried.add(setting)
+            try:
+                self._rehearse(trial.config)
+            except UserError as error:
+                raise UserError(f"{trial.config.name}: {error}") from error
 
     def dev(self, trials: Sequence[Trial]) -> list[Predictions | Diverged]:
         """Trains each run to its end, and scores its best step."""
-        # Reading every mixture now also refuses a mistyped one before any run.
-        for mix in {trial.config.train.mix for trial in trials} - self._hashes_by_mix.keys():
-            hashes = source_hashes(self.data, mix) if self.training else {"dev": self.hashes["dev"]}
-            self._hashes_by_mix[mix] = hashes
         return _divide(trials, self._saved_outcome, self._train_and_score)
 
     def test(self, trials: Sequence[Trial]) -> list[Predictions]:
         saved = functools.partial(self._saved, split="test")
         return _divide(trials, saved, functools.partial(self._score, split="test"))
 
+    def _rehearse(self, config: Config) -> None:
+        """All of a start that loads no weights and compiles nothing."""
+        kind = systems.kind_of(config)
+        if not self.training and (kind.needs_training if isinstance(kind, Neural) else kind.fit):
+            raise UserError(f"{config.system} has to be trained, so leave out --notrain.")
+        if isinstance(kind, Neural):
+            from dream_jax.training import engine, schedule, start  # Imports Flax and Orbax.
+
+            data = self._training_data(config) if self.training else None
+            learner = start.new_learner(kind, config, data.train if data else ())
+            engine.Engine(learner)
+            learner.encode(self.splits["dev"].questions)
+            if data:
+                schedule.Schedule(learner, data)
+        experiment_of(config)
+
+    def _training_data(self, config: Config) -> TrainingData:
+        if not self._last_read or self._last_read[0] != _data_key(config):
+            data, self._data_hashes[_data_key(config)] = read_data(config, self.data)
+            self._last_read = _data_key(config), data
+        return self._last_read[1]
+
+    def _experiment(self, config: Config) -> Experiment:
+        if self.training and _data_key(config) not in self._data_hashes:
+            self._training_data(config)
+        return experiment_of(config, self._data_hashes.get(_data_key(config)), missing_ok=True)
+
     def _train_and_score(self, trial: Trial) -> Predictions | Diverged:
         config, run = trial
         claim_output(run.path / "dev")
-        note = outputs.claim(run.path / _DIVERGED_FILE, outputs.json_opening("diverged"))
+        note = outputs.claim(run.path / _DIVERGED_FILE, "diverged")
+        if note.exists():  # It is of another experiment, and this one gets a fresh start.
+            aside = outputs.claim_folder(run.path / f"diverged-{uuid.uuid4().hex[:6]}")
+            old = run.checkpoints_folder, run.metrics_file, run.flags_file, run.record_file, note
+            for path in (path for path in old if path.exists()):
+                path.rename(aside / path.name)
         try:
             if self.training and not self._is_trained(trial):
                 say(f"Training {config.name}, seed {config.train.seed}, in {run.path}")
                 _free_memory(config)
-                if not train(config, self.data, run.path):
-                    raise KeyboardInterrupt
-            note.unlink(missing_ok=True)
+                train_to_end(config, self.data, run.path)
             return self._saved(trial, "dev") or self._score(trial, "dev")
         except DivergedError as error:
             warn(f"{config.name}, seed {config.train.seed}, diverged. {error}")
-            record = {"diverged": str(error), "format_version": FORMAT_VERSION}
-            hashes = self._hashes_by_mix[config.train.mix]
-            files.write_json(note, record | {"data_hashes": hashes, "config": flatten(config)})
+            record: dict[str, Any] = {"diverged": str(error), "format_version": FORMAT_VERSION}
+            files.write_json(note, record | self._experiment(config).to_json())
             return Diverged(str(error))
 
     def _score(self, trial: Trial, split: str) -> Predictions:
@@ -92,43 +136,46 @@ class Worker:
         if self.training:
             # A model that needed this mesh and precision to train may need them to be scored.
             system = systems.load(run.path, {key: config[key] for key in tagged(Is.HARDWARE)})
+            system.config.plugins = config.plugins  # With any watchers.
         else:
             system = systems.from_config(config)
         predictions = score(system, self.splits[split])
         predictions.write(run.path / split)
         return predictions
 
-    def _is_about(self, record: dict[str, Any], trial: Trial) -> bool:
-        same_data = (
-            self._hashes_by_mix[trial.config.train.mix].items() <= record["data_hashes"].items()
-        )
-        return same_data and unflatten(record["config"]) == trial.config
-
     def _is_trained(self, trial: Trial) -> bool:
-        return trial.run.is_finished() and self._is_about(trial.run.record(), trial)
+        """False for a run that `train` would resume or extend. It refuses another experiment."""
+        if not trial.run.has_begun():
+            return False
+        now = self._experiment(trial.config)
+        if trial.run.has_results():
+            trial.run.check_same(now)
+        return trial.run.is_finished() and not differences(trial.run.experiment(), now)
 
     def _saved_outcome(self, trial: Trial) -> Predictions | Diverged | None:
+        now = self._experiment(trial.config)
         if (note := trial.run.path / _DIVERGED_FILE).exists():
             record = files.read_json(note)
             files.check_format(record, FORMAT_VERSION, note)
-            if self._is_about(record, trial):
-                return Diverged(record["diverged"])
-        if self.training and trial.run.record_file.exists() and not self._is_trained(trial):
-            return None  # `train` resumes it, or says what has changed.
+            is_same = not differences(Experiment.read(record), now)
+            return Diverged(record["diverged"]) if is_same else None
+        if self.training and trial.run.has_begun() and not self._is_trained(trial):
+            return None
         return self._saved(trial, "dev")
 
     def _saved(self, trial: Trial, split: str) -> Predictions | None:
-        """None if there are none, or if the data or the best step has changed since."""
+        """None if there are none, or if the split or the best step has changed since."""
         folder = trial.run.path / split
         if not (folder / "metrics.json").exists():
             return None
         saved = Predictions.read(folder)
-        before, now = flatten(unflatten(saved.metrics["config"])), flatten(trial.config)
         free = tagged(Is.FREE | Is.HARDWARE if self.training else Is.FREE)
-        changes = [f"config.{k}" for k in now if now[k] != before.get(k) and k not in free]
-        if changes or self.training != ("step" in saved.metrics):
+        found = differences(Experiment.read(saved.metrics), self._experiment(trial.config), free)
+        if self.training != ("step" in saved.metrics):
+            found["--train"] = "--train has changed"
+        if found:
             raise UserError(
-                f"{folder} holds predictions of another {', '.join(changes) or '--train'}. "
+                f"{folder} holds predictions of a different run: {'; '.join(found.values())}. "
                 "Move them, or use a new --workdir."
             )
         checkpoints = trial.run.checkpoints()  # They may have been deleted to make room.
@@ -136,9 +183,15 @@ class Worker:
         return saved if is_best and saved.metrics["data_hash"] == self.hashes[split] else None
 
 
+def _data_key(config: Config) -> tuple:
+    """Runs that agree in this read the same data, which takes seconds to search for overlap."""
+    seed = config.train.seed if config.train.data_share < 1 else None
+    return seed, config.hide_dialogue, *(config[key] for key in tagged(Is.DATA))
+
+
 def _free_memory(config: Config) -> None:
     """A reference cycle can keep the last model's arrays, and two models may not fit."""
-    if isinstance(systems.kind_of(config), systems.Neural) and jax.live_arrays():
+    if isinstance(systems.kind_of(config), Neural) and jax.live_arrays():
         gc.collect()
 
 

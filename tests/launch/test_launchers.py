@@ -147,7 +147,7 @@ def test_a_job_outlives_its_connection_and_a_repeat_starts_no_second(machine):
         repeat.wait(1)
     assert repeat.poll() is None and machine.shell(script_of(stop)).wait() == 0
     assert repeat.wait(60) == 143 and "saved" in (machine.home / "dream-jax-jobs/log").read_text()
-    arguments = ["train", AWKWARD, "--cluster=tpu", "--stopped_status=143"]
+    arguments = ["train", AWKWARD, "--cluster=tpu"]
     assert (machine.home / "started").read_text().splitlines() == arguments
 
 
@@ -180,7 +180,7 @@ def test_slurm_keeps_values_intact_and_requeues_only_a_stopped_run(machine):
         env = job | {"SLURM_CPUS_PER_TASK": "4", "SLURM_RESTART_COUNT": str(restarts)}
         assert machine.shell(script, **env).wait() == status
         ran, *rest = machine.calls()
-        assert ran[-4:] == ["train", AWKWARD, "--cluster=slurm", "--stopped_status=143"]
+        assert ran[-3:] == ["train", AWKWARD, "--cluster=slurm"]
         assert "--cpus-per-task=4" in ran and rest == [["scontrol", "requeue", "7"]] * requeued
     machine.program("srun", "#!/bin/sh\nkill $PPID; exit 143")  # As scancel would.
     assert machine.shell(script, **job).wait() == 143 and not machine.calls()

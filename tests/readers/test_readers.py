@@ -67,7 +67,8 @@ def co_matching(params, sentences, question, option):
 @pytest.mark.parametrize("name", ["sar", "gar", "comatch"])
 def test_scores_equal_the_equations_whatever_the_padding(name, sample, knowledge):
     asked = [sample[0], *helpers.questions(["M: Hi. Tea?"], ("Who?", "He", "The unseen woman"))]
-    config = dream_jax.load_config(name, knowledge | {"reader.hidden": 3, "reader.hops": 2})
+    config = dream_jax.load_config(name, {"knowledge.vectors": knowledge["knowledge.vectors"]})
+    config.reader.hidden, config.reader.hops = 3, 2
     learner, rng = new_learner(config, sample), np.random.default_rng(0)
     params = {
         k: np.float32(v + 0.4 * rng.normal(size=v.shape)) for k, v in learner.initial_values()

@@ -46,13 +46,16 @@ def test_only_the_matching_start_singles_out_the_option_that_the_dialogue_holds(
     [("sar", True, True), ("sar", False, False), ("comatch", False, True)],
 )
 def test_frozen_vectors_get_no_gradient(name, key, frozen, asked):
-    learner, params, batch = started(name, asked, {"reader.freeze_vectors": key})
+    learner, params, batch = started(
+        name, asked, {"reader.freeze_vectors": key} if name == "sar" else {}
+    )
     grads = jax.jit(jax.grad(lambda p: learner.losses(p, batch, Dropout())["loss"]))(params)
     assert grads["option.input" if name == "sar" else "encoder.input"].any()
     assert grads["embedding"].any() != frozen
 
 
 def test_vectors_have_the_scale_asked_for(sample, knowledge):
-    config = dream_jax.load_config("comatch", knowledge | {"reader.vector_scale": 1.5})
+    overrides = {"knowledge.vectors": knowledge["knowledge.vectors"], "reader.vector_scale": 1.5}
+    config = dream_jax.load_config("comatch", overrides)
     table = dict(new_learner(config, sample).initial_values())["embedding"]
     assert table[2:].std() == pytest.approx(1.5, rel=0.05)

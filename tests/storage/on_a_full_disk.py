@@ -25,7 +25,7 @@ POINTS = [
     (metrics.MetricsLog, "write", "metrics.jsonl", {}),
     (jax.profiler, "stop_trace", "", {"train.profile_from": 2}),  # It warns, and the next fails.
     (checkpoints.Saver, "save", "a checkpoint", {}),
-    (Run, "mark_finished", "run.json", {}),
+    (Run, "mark", "run.json", {}),
 ]
 
 

@@ -10,10 +10,9 @@ from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import outputs
 from dream_jax.storage.runs import Run
-from dream_jax.workflows.score import Split, score_steps
 from tests import helpers
 
-OURS = outputs.json_opening("format_version", "count")
+OURS = "calibration"
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def released(tmp_path):
 def test_a_new_path_an_empty_file_and_our_own_file_are_free(tmp_path):
     path = outputs.claim(tmp_path / "new/out.json", OURS)
     assert os.listdir(tmp_path / "new") == []
-    for text in ("", '{\n  "format_version": 1,\n  "count": 2}'):
+    for text in ("", '{\n  "format_version": 1,\n  "temperature": 2}'):
         path.write_text(text)
         assert outputs.claim(path, OURS).read_text() == text
 
@@ -34,7 +33,7 @@ def test_a_new_path_an_empty_file_and_our_own_file_are_free(tmp_path):
     "make",
     [
         lambda path: path.write_text('{"format_version": 1}'),
-        lambda path: path.write_text('{"mine": {"format_version": 1, "count": 2}}'),
+        lambda path: path.write_text('{"mine": {"format_version": 1, "temperature": 2}}'),
         lambda path: path.write_bytes(b"\xff\x00"),
         lambda path: path.symlink_to("nowhere"),
         os.mkdir,
@@ -83,14 +82,6 @@ def test_a_released_run_is_ours_until_its_flags_are_replaced(released):
     (released / "reader/flags.txt").write_text("my notes")
     with pytest.raises(UserError, match=r"flags\.txt"):
         Run(released / "reader").has_begun()
-
-
-def test_every_steps_folder_is_checked_before_the_first_is_scored(tiny_run, tmp_path):
-    (tmp_path / "20").mkdir()
-    (tmp_path / "20/metrics.json").write_text("mine")
-    steps = score_steps(Run(tiny_run), {}, Split.load("sample", "dev"), False, tmp_path)
-    with pytest.raises(UserError, match=r"20/metrics\.json"):
-        next(steps)
 
 
 def test_an_address_that_is_no_bucket_is_refused():

@@ -8,6 +8,7 @@ import pytest
 import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.storage import locking
+from dream_jax.storage.experiment import Experiment
 from dream_jax.storage.files import as_path
 from dream_jax.storage.runs import Run, checkpoint_info
 from dream_jax.systems import new_learner
@@ -24,8 +25,8 @@ def run_copy(tiny_run, tmp_path, monkeypatch):
 def test_pruning_spares_the_best(tmp_path):
     run, config = Run(tmp_path), helpers.tiny()
     for step, score in {1: 0.2, 2: 0.9, 3: 0.5, 4: None, 5: 0.4}.items():
-        run.save_without_arrays(checkpoint_info(config, step, score), {}, {})
-    checkpoints.Saver(run, new_learner(config, ())).close()
+        run.save_without_arrays(checkpoint_info(Experiment.of(config), step, score), {}, {})
+    checkpoints.Saver(run, new_learner(config, ()), Experiment.of(config)).close()
     assert sorted(path.name for path in run.checkpoints_folder.iterdir()) == ["2", "4", "5"]
 
 

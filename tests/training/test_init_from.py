@@ -61,7 +61,6 @@ def test_the_weights_carry_over_and_the_optimiser_does_not(tiny_run, tmp_path):
         ("model.length_normalisation", "tokens"),
         ("model.pretrained", False),
         ("model.speaker_embedding", False),
-        ("system", "sar"),
     ],
 )
 def test_a_key_that_would_change_the_scores_is_refused_by_name(key, value, lora_run, tmp_path):

@@ -19,18 +19,19 @@ def test_killed_runs_end_bit_identical_to_an_unbroken_one(tmp_path):
     assert result["identical"] and result["kills"] == 2
 
 
-@pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGINT, 0)])
-def test_a_signal_saves_and_exits_with_the_status_asked_for(number, status, tmp_path):
-    flags = [f"--stopped_status={status}", "--config.train.deterministic"] if status else []
+@pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_signal_saves_and_exits_with_its_usual_status(number, status, tmp_path):
+    flags = ["--config.train.deterministic"] * (number == signal.SIGTERM)
     flags += ["--config.train.max_steps=10000", f"--workdir={tmp_path}"]
     process = helpers.start(*TRAIN, *flags)
     helpers.wait_for(Run(tmp_path).step_folders, process)
     process.send_signal(number)
-    output = helpers.finish(process, succeeds=not status)
+    output = helpers.finish(process, succeeds=False)
     assert process.returncode == status
     last = helpers.logged(tmp_path, "loss")[-1][0]
     assert f"Stopped at step {last}." in output and "Traceback" not in output
     assert Run(tmp_path).checkpoints()[-1].step == last
+    assert Run(tmp_path).checkpoints()[-1].is_unfinished
 
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_good_step(tiny_run, tmp_path):

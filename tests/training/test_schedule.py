@@ -53,4 +53,4 @@ def test_patience():
     assert out_of_patience(history(0.3, 0.5, 0.5, 0.4), TrainConfig(patience=2))
     assert not out_of_patience(history(0.5, 0.4, 0.6), TrainConfig(patience=2))
     assert not out_of_patience(history(0.5, 0.4, 0.3), TrainConfig())
-    assert not out_of_patience(history(0.5, 0.4, 0.3), TrainConfig(patience=2, max_steps=9))
+    assert out_of_patience(history(0.5, 0.4, 0.3), TrainConfig(patience=2, max_steps=9))

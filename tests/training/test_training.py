@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.config import TrainConfig, config_names
+from dream_jax.config import TrainConfig, config_names, flatten, overridden
 from dream_jax.data.types import accuracy
 from dream_jax.errors import UserError
 from dream_jax.storage.runs import Run, find_checkpoint
@@ -36,7 +36,7 @@ def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     if name == "gar":  # No config has the one optimiser that saves no state.
         overrides["train.optimizer"] = "sgd"
     data = helpers.write_dream(tmp_path / "data.json", sample[:2])
-    assert dream_jax.train(dream_jax.load_config(name, overrides), data, tmp_path / "run")
+    assert dream_jax.train(overridden(flatten(config), overrides), data, tmp_path / "run")
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "run"), data).metrics
     assert (metrics["name"], metrics["count"]) == (name, 2)
     if isinstance(kind_of(config), Neural):
@@ -86,7 +86,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_step(tmp_path, 
     with pytest.raises(UserError, match="not finite at step 14"):
         dream_jax.train(helpers.tiny(), "sample", tmp_path)
     assert np.isfinite(dream_jax.load(tmp_path).ask("M: Hi.", "Who?", ["He", "She"]).scores).all()
-    assert not Run(tmp_path).is_finished()
+    assert Run(tmp_path).has_diverged() and find_checkpoint(tmp_path).is_unfinished
 
 
 def test_a_checkpoint_fixes_its_model_and_states_its_format(run_copy):

@@ -8,6 +8,7 @@ from safetensors.numpy import load_file
 import dream_jax
 from dream_jax import UserError
 from dream_jax.storage import runs
+from dream_jax.storage.experiment import Experiment
 from dream_jax.training import checkpoints
 from dream_jax.training.engine import State
 from dream_jax.training.start import find_start
@@ -19,8 +20,10 @@ from tests import helpers
 def saved(folder, overrides, scale=0.05):
     """A checkpoint with made-up weights, which costs no training step."""
     engine = helpers.make_engine(helpers.tiny(overrides))
-    saver = checkpoints.Saver(runs.Run(folder), engine.learner)
-    saver.save(1, State(helpers.perturbed(engine, scale)[0], ()), None)
+    saver = checkpoints.Saver(
+        runs.Run(folder), engine.learner, Experiment.of(engine.learner.config)
+    )
+    saver.save(1, State(helpers.perturbed(engine, scale)[0], ()), None, {})
     saver.close()
     return folder
 
@@ -66,7 +69,7 @@ def test_lora_checkpoints_average_as_their_merged_weights_do(tmp_path):
 @pytest.mark.parametrize(
     ("item", "change", "message"),
     [
-        ("info", lambda x: x["config"].update({"model.head_scale": 3}), "head_scale is 1.0 and 3"),
+        ("info", lambda x: x["config"].update({"model.head_scale": 3}), "head_scale was 1.0"),
         ("info", lambda x: x["config"].update({"model.backbone": "tiny-llama"}), "model.backbone"),
         ("model", lambda x: x.update(revision="other"), "backbones differ"),
     ],
@@ -79,6 +82,21 @@ def test_different_models_are_refused(item, change, message, tiny_run, tmp_path)
     with pytest.raises(UserError, match=message):
         average([tiny_run, other], tmp_path / "mean")
     assert not (tmp_path / "mean").exists()
+
+
+def test_a_failed_or_killed_average_leaves_nothing_in_the_way(tiny_run, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        (tmp_path / "mean/checkpoints/20.orbax-checkpoint-tmp/params").mkdir(parents=True)
+        raise UserError("The disk is full.")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="disk is full"):
+        patch.setattr(checkpoints.Saver, "save", fail)
+        average([tiny_run], tmp_path / "mean")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(UserError):
+        fail()  # What a kill would leave.
+    assert not average([tiny_run], tmp_path / "mean").is_unfinished
+    assert [path.name for path in tmp_path.glob("mean/*/*")] == ["20"]
 
 
 def test_one_checkpoint_or_a_system_without_weights_is_refused(tiny_run, tmp_path):

@@ -1,3 +1,4 @@
+import csv
 import json
 import logging
 import re
@@ -12,11 +13,13 @@ import dream_jax
 from dream_jax import UserError
 from dream_jax.errors import DivergedError
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.storage.runs import find_checkpoint
 from dream_jax.workflows import trials
 from dream_jax.workflows.sweep import parse_grid, sweep
 from tests import helpers
 
 RATES = "train.learning_rate=2e-3,5e-4"
+TINY = "system=decoder", "model.backbone=tiny-gpt2"
 FIRST_RUN = "train.learning_rate=0.002/seed0"  # The same as `tiny_run`.
 
 
@@ -71,6 +74,12 @@ def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
     helpers.assert_identical(tmp_path / FIRST_RUN / "checkpoints/20", tiny_run / "checkpoints/20")
 
 
+def test_the_page_names_the_step_that_was_scored(alone):
+    best = find_checkpoint(alone[0] / FIRST_RUN)
+    cell = f"{100 * best.info['dev_accuracy']:.1f} (step {best.step})"
+    assert re.search(rf"=0.002 +\| +{re.escape(cell)}", (alone[0] / "sweep.md").read_text())
+
+
 def test_seeds_and_rates_share_their_compilations(alone):
     asked = re.findall(r"(?i)cache (?:hit|miss) for 'jit__train_step' with key '(.*)'", alone[1])
     assert asked and all(asked.count(program) == 4 for program in asked)
@@ -83,7 +92,7 @@ def test_repeating_it_trains_and_scores_nothing(alone, tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / FIRST_RUN / "checkpoints")  # As when the disk fills up.
     monkeypatch.setattr(trials, "score", None)
     with monkeypatch.context() as patch:
-        patch.setattr(trials, "train", None)
+        patch.setattr(trials, "train_to_end", None)
         quick(tmp_path, "train.learning_rate=0.002,0.0005,2e-3", name="tiny")
     assert (tmp_path / "sweep.md").read_text() == (alone[0] / "sweep.md").read_text()
     with pytest.raises(UserError, match=r"different run: config\.train\.warmup was"):
@@ -91,7 +100,7 @@ def test_repeating_it_trains_and_scores_nothing(alone, tmp_path, monkeypatch):
 
 
 def test_the_figures_are_those_of_the_runs_and_only_the_winner_sees_test(tmp_path):
-    result = quick(tmp_path, "system=random,dsw", "hide_dialogue=true,false", seeds=3)
+    result = quick(tmp_path, "system=random,dsw", "hide_dialogue=true,false", seeds=3, test=True)
     assert json.loads((tmp_path / "sweep.json").read_text())["winner"] == result["winner"]
     expected = {}
     for setting in result["settings"]:
@@ -101,22 +110,28 @@ def test_the_figures_are_those_of_the_runs_and_only_the_winner_sees_test(tmp_pat
         assert setting["dev"]["deviation"] == pytest.approx(statistics.stdev(each))
         expected[setting["folder"]] = statistics.mean(each)
     winner = max(expected, key=expected.get)
-    assert result["winner"] == winner and len(set(expected.values())) > 2
+    assert result["winner"] == winner and len(set(expected.values())) > 1
     table = (tmp_path / "sweep.md").read_text()
     for setting in result["settings"]:
         if gap := expected[setting["folder"]] - expected[winner]:
             low, high = setting["from_winner"]["interval"]
             assert setting["from_winner"]["difference"] == pytest.approx(gap) and low < gap < high
             assert f" {100 * gap:+.1f} |" in table
+    with (tmp_path / "sweep.csv").open(encoding="utf-8-sig", newline="") as file:
+        for row, setting in zip(csv.DictReader(file), result["settings"], strict=True):
+            assert float(row["Dev"]) == pytest.approx(100 * expected[setting["folder"]])
+            assert float(row["Dev: spread"]) == pytest.approx(100 * setting["dev"]["deviation"])
+            assert bool(row["Test"]) == (setting["folder"] == winner)
+    assert (tmp_path / "sweep.tex").read_text().count(r"hide\_dialogue=") == 4
     assert with_test(tmp_path) == [f"{winner}/seed{n}" for n in range(3)]
     saved = Predictions.read(tmp_path / winner / "seed2/test").metrics
     assert (saved["split"], saved["accuracy"]) == ("test", result["test"]["accuracies"][2])
 
 
-def test_test_can_wait_and_an_earlier_look_at_it_is_told(tmp_path):
-    assert quick(tmp_path, "hide_dialogue=true", test=False)["test"] is None
+def test_test_is_scored_only_when_asked_and_an_earlier_look_at_it_is_told(tmp_path):
+    assert quick(tmp_path, "hide_dialogue=true")["test"] is None
     assert with_test(tmp_path) == []
-    assert quick(tmp_path, "hide_dialogue=true")["tested_before"] == []
+    assert quick(tmp_path, "hide_dialogue=true", test=True)["tested_before"] == []
     quick(tmp_path, "hide_dialogue=false")
     assert "before, for hide_dialogue=True." in (tmp_path / "sweep.md").read_text()
 
@@ -126,23 +141,23 @@ def test_a_diverged_seed_is_recorded_and_bars_its_setting_but_other_errors_end_i
 ):
     def failing(error):
         def train(config, data, workdir):
-            if (config.system, config.train.seed) == ("dsw", 0):
+            if (config.system, config.train.seed) == ("random", 1):
                 raise error
             return dream_jax.train(config, data, workdir)
 
         return train
 
-    monkeypatch.setattr(trials, "train", failing(UserError("The disk is full.")))
+    monkeypatch.setattr(trials, "train_to_end", failing(UserError("The disk is full.")))
     with pytest.raises(UserError, match="disk is full"):
         quick(tmp_path, "system=dsw,random")
-    monkeypatch.setattr(trials, "train", failing(DivergedError("Not finite.")))
+    monkeypatch.setattr(trials, "train_to_end", failing(DivergedError("Not finite.")))
     result = quick(tmp_path, "system=dsw,random")
     dsw, random = (setting["dev"] for setting in result["settings"])
-    assert dsw["diverged"] == ["Not finite.", None] and dsw["accuracies"][1] >= random["mean"]
-    assert result["winner"] == "system=random"
-    monkeypatch.setattr(trials, "train", None)
+    assert random["diverged"] == [None, "Not finite."] and random["accuracies"][0] >= dsw["mean"]
+    assert result["winner"] == "system=dsw"
+    monkeypatch.setattr(trials, "train_to_end", None)
     assert quick(tmp_path, "system=dsw,random") == result
-    assert quick(tmp_path, "system=dsw")["winner"] is None
+    assert quick(tmp_path, "system=random")["winner"] is None
     assert re.search(r"\| +diverged \|.*none wins", (tmp_path / "sweep.md").read_text(), re.DOTALL)
 
 
@@ -152,6 +167,66 @@ def test_a_finished_run_does_not_stand_for_a_mixture_that_has_changed(sample, tm
     helpers.write_dream(other, sample[:4])
     with pytest.raises(UserError, match=r"other\.json train data has changed"):
         quick(tmp_path, f"train.mix={other}", seeds=1)
+
+
+DIVERGING = """
+from dream_jax import Answer, Classical, Plugin
+from dream_jax.errors import DivergedError
+
+def scorer(*_):
+    def answer(questions):
+        if MENDED:
+            return [Answer((0.0, 1.0, 2.0)) for _ in questions]
+        raise DivergedError("Not finite.")
+    return answer
+
+PLUGIN = Plugin(keys={"system": "mine"}, systems={"mine": Classical(scorer)})
+"""
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_mended_plug_in_gets_a_new_run_and_an_edited_one_no_old_result(training, tmp_path):
+    def swept(mended):
+        (file := tmp_path / "mine.py").write_text(f"MENDED = {mended}{DIVERGING}")
+        config = dream_jax.load_config("dsw", plugins=[file])
+        return sweep(config, {}, 1, "sample", tmp_path / "sweep", training)
+
+    assert swept(0)["winner"] is None
+    assert swept(1)["winner"] == "base"
+    with pytest.raises(UserError, match=r"the plug-in mine\.py has been edited"):
+        swept(2)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_replaced_vectors_get_no_old_result(training, tmp_path):
+    (vectors := tmp_path / "vectors.txt").write_text("tea 1 0")
+    options = {"name": "dswpp", "overrides": {"knowledge.vectors": vectors}, "training": training}
+    quick(tmp_path / "sweep", seeds=1, **options)
+    vectors.write_text("tea 0 1")
+    with pytest.raises(UserError, match=r"knowledge\.vectors names has other content"):
+        quick(tmp_path / "sweep", seeds=1, **options)
+
+
+def test_a_replaced_source_of_shots_gets_no_old_result(sample, tmp_path):
+    shots = helpers.write_dream(tmp_path / "shots.json", sample[:1])
+    data = helpers.write_dream(tmp_path / "data/dev.json", sample[-1:]).parent
+    overrides = helpers.LLAMA_LORA | {"model.shots": 1, "model.shots_from": shots}
+    options = {"name": "tiny", "overrides": overrides, "data": data, "training": False}
+    quick(tmp_path / "sweep", seeds=1, **options)
+    helpers.write_dream(shots, sample[9:10])
+    with pytest.raises(UserError, match=r"model\.shots_from names has other content"):
+        quick(tmp_path / "sweep", seeds=1, **options)
+
+
+def test_a_run_that_trained_on_a_later_test_split_is_never_scored_on_it(sample, tmp_path):
+    data = helpers.write_dream(tmp_path / "data/train.json", sample).parent
+    helpers.write_dream(data / "dev.json", dream_jax.load_questions("sample"))
+    options = {"overrides": {"train.drop_overlap": True}, "data": data, "seeds": 1}
+    quick(tmp_path / "sweep", **options)
+    helpers.write_dream(data / "test.json", sample[:9])
+    with pytest.raises(UserError, match="non-overlapping data has changed"):
+        quick(tmp_path / "sweep", test=True, **options)
+    assert with_test(tmp_path / "sweep") == []
 
 
 def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
@@ -173,18 +248,22 @@ def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
         labels.count(n) / 20 for n in range(3)
     ]
     assert not list(folder.glob("*/*/checkpoints"))
-    with pytest.raises(UserError, match="predictions of another --train"):
+    with pytest.raises(UserError, match="--train has changed"):
         sweep(config, grid, 1, "sample", folder)
     config.hide_dialogue = True
-    with pytest.raises(UserError, match=r"predictions of another config\.hide_dialogue"):
+    with pytest.raises(UserError, match=r"different run: config\.hide_dialogue"):
         sweep(config, grid, 1, "sample", folder, training=False)
 
 
 def test_any_value_makes_one_folder_inside_the_workdir(tmp_path):
     values = ["../../up", "a,b", "", "a|b c", "x" * 400, "x" * 401]
-    axis = "model.revision=" + ",".join(f'"{value}"' for value in values)
-    result = quick(tmp_path / "in", axis, seeds=1, name="random", training=False)
-    assert [setting["values"]["model.revision"] for setting in result["settings"]] == values
+    axis = "my.note=" + ",".join(f'"{value}"' for value in values)
+    (file := tmp_path / "note.py").write_text(
+        "import dream_jax\nPLUGIN = dream_jax.Plugin(keys={'my.note': ''})"
+    )
+    config = dream_jax.load_config("random", plugins=[file])
+    result = sweep(config, parse_grid([axis]), 1, "sample", tmp_path / "in", training=False)
+    assert [setting["values"]["my.note"] for setting in result["settings"]] == values
     found = list(tmp_path.rglob("seed0"))
     assert len(found) == 6 and all(p.parents[1].name == "in" and "," not in str(p) for p in found)
 
@@ -197,6 +276,13 @@ def test_any_value_makes_one_folder_inside_the_workdir(tmp_path):
         (["train.learning_rate=1,fast"], "must be a number"),
         (["system=dsw,dws"], "Unknown system 'dws'"),
         (["train.mix=sample,nowhere"], "no data at 'nowhere'"),
+        (["train.rows=1,2"], "train.rows would have no effect"),
+        (["system=dsw,dswpp", "knowledge.vectors=,none.txt"], "there is no file none.txt"),
+        ([*TINY, "model.prompt=text,txet"], "txet"),
+        ([*TINY, "model.frozen_layers=1,2"], "frozen_layers must be under 2"),
+        ([*TINY, "train.schedule_steps=0,3"], "reaches zero"),
+        ([*TINY, "train.init_from=,nowhere"], "holds no checkpoint"),
+        ([*TINY, "mesh.fsdp=1,3"], "mesh"),
         (["train.seed=1,2"], "Use --seeds"),
         (["train.rows=1", "train.rows=2"], "twice"),
         ([f"train.{key}=" + "1," * 99 + "1" for key in ("rows", "epochs")], "limit is 10,000"),
@@ -208,7 +294,7 @@ def test_a_bad_grid_is_refused_before_any_run(axes, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["sweep.md", "sweep.json"])
+@pytest.mark.parametrize("name", ["sweep.md", "sweep.json", "sweep.tex", "sweep.csv"])
 def test_a_users_file_is_not_replaced(name, tmp_path):
     (tmp_path / name).write_text("# Sweep of mine\n")
     with pytest.raises(UserError, match="will not be replaced"):

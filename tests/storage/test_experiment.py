@@ -1,0 +1,59 @@
+"""What tells two experiments apart, and what does not."""
+
+import shutil
+
+import pytest
+
+import dream_jax
+from dream_jax import plugins
+from dream_jax.errors import UserError
+from dream_jax.storage.experiment import DATA, SEED, Experiment, content, differences
+from dream_jax.workflows.dependencies import experiment_of
+from tests import helpers
+from tests.training.test_init_from import write_llama
+
+CONSTANT = """
+from dream_jax import Answer, Classical, Plugin
+scorer = lambda *_: lambda asked: [Answer((0.0, 1.0, {})) for _ in asked]
+PLUGIN = Plugin(keys=dict(system="constant"), systems=dict(constant=Classical(scorer)))
+"""
+
+
+def test_only_what_takes_effect_and_was_recorded_differs():
+    one = Experiment.of(helpers.tiny(), data={"train": "a"}, resources={"model.backbone": "b"})
+    assert Experiment.read(one.to_json()) == one
+    other = Experiment(
+        {**one.settings, SEED: 1, "reader.hidden": 1, "model.lora_alpha": 1},
+        {"train": "a", "dev": "c"},
+        {"model.backbone": "d"},
+    )
+    assert differences(one, other).keys() == {SEED, DATA, content("model.backbone")}
+    assert differences(one, other, [SEED, DATA]).keys() == {content("model.backbone")}
+    assert not differences(Experiment.read({"config": one.settings}), one)
+
+
+def test_a_backbone_is_known_by_its_weights(tmp_path):
+    config = helpers.tiny({"model.backbone": write_llama(tmp_path / "llama")})
+    before = experiment_of(config)
+    shutil.rmtree(tmp_path / "llama")
+    assert not differences(before, experiment_of(config, missing_ok=True))
+    write_llama(tmp_path / "llama", seed=1)
+    assert differences(before, experiment_of(config)).keys() == {content("model.backbone")}
+
+
+def test_an_edited_plug_in_neither_scores_nor_resumes_a_run_and_its_copy_does(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(plugins, "_loaded", {})
+    file, run = tmp_path / "constant.py", tmp_path / "run"
+    file.write_text(CONSTANT.format(2))
+    dream_jax.train(dream_jax.load_config("dsw", plugins=[file]), "sample", run)
+    file.write_text(CONSTANT.format(-1))
+    with pytest.raises(UserError, match="has been edited"):
+        dream_jax.load(run, plugins=[file])
+    with pytest.raises(UserError, match="has been edited") as refusal:
+        dream_jax.train(dream_jax.load_config("dsw", plugins=[file]), "sample", run)
+    (copy,) = run.glob("plugins/*/constant.py")
+    assert f"--plugin={copy} " in str(refusal.value)
+    assert dream_jax.train(dream_jax.load_config("dsw", plugins=[copy]), "sample", run)
+    assert dream_jax.load(run).ask("M: Hi.", "Who?", ["a", "b", "c"]).prediction == 2

@@ -1,0 +1,67 @@
+"""Runs of earlier formats, and of configs that have been retuned since."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+import dream_jax
+from dream_jax.config import flatten
+from dream_jax.configs import tiny
+from dream_jax.errors import UserError
+from dream_jax.storage.runs import Run
+from tests import helpers
+
+
+def unpacked(version, folder):
+    archive = helpers.ROOT / f"tests/released/format-{version}.tar.gz"
+    shutil.unpack_archive(archive, folder, filter="data")
+    return folder
+
+
+def cure(config, data, run):
+    """The flags that the refusal offers."""
+    with pytest.raises(UserError, match="holds a different run") as refusal:
+        dream_jax.train(config, data, run)
+    flags = shlex.split(re.search(r"add (--.*)", str(refusal.value))[1])
+    return dict(flag.removeprefix("--config.").split("=", 1) for flag in flags)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_takes_no_key_from_todays_defaults(version, tmp_path):
+    for path in unpacked(version, tmp_path).glob("*/run.json"):
+        settings = Run(path.parent).experiment().settings
+        assert settings.keys() == flatten(dream_jax.Config()).keys()
+        assert settings.items() >= json.loads(path.read_text())["config"].items()
+        config = Run(path.parent).checkpoints()[-1].config
+        assert (config.model.likelihood_init, config.model.truncation) == (0.4, "end")
+        assert (config.reader.start, config.reader.freeze_vectors) == ("random", False)
+        assert not config.boosting.random_thresholds
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_reader_resumes_with_the_flags_that_its_refusal_names(version, tmp_path):
+    run, data = unpacked(version, tmp_path) / "reader", tmp_path / "data"
+    own = {"reader.hidden": 2, "knowledge.vectors": "vectors.txt", "train.max_steps": 2}
+    flags = cure(dream_jax.load_config("sar", own), data, run)
+    assert flags["reader.start"] == "random"
+    assert dream_jax.train(dream_jax.load_config("sar", own | flags), data, run)
+    assert [step for step, _ in helpers.logged(run, "loss")] == [1, 2]
+    assert Run(run).record()["format_version"] == 3
+
+
+def test_the_command_that_began_an_old_run_resumes_it(tmp_path):
+    own = {"model.backbone": "backbone", "model.pretrained": False, "model.head_init": 1}
+    run = unpacked(1, tmp_path) / "decoder"
+    assert dream_jax.train(helpers.tiny(own | {"train.max_steps": 2}), tmp_path / "data", run)
+
+
+def test_a_run_of_a_retuned_config_ends_as_it_would_have(tiny_run, tmp_path, monkeypatch):
+    run, retuned = shutil.copytree(tiny_run, tmp_path / "run"), tiny.get_config()
+    shutil.rmtree(run / "checkpoints/20")
+    retuned.train.learning_rate, retuned.train.shuffle_options = 0.5, True
+    monkeypatch.setattr(tiny, "get_config", lambda: retuned)
+    assert dream_jax.train(helpers.tiny(cure(helpers.tiny(), "sample", run)), "sample", run)
+    helpers.assert_identical(run / "checkpoints/20", tiny_run / "checkpoints/20")

@@ -1,0 +1,115 @@
+"""A key that the user gives takes effect, or is refused."""
+
+import dataclasses
+import re
+
+import pytest
+
+import dream_jax
+from dream_jax import config as config_module
+from dream_jax import effects
+from dream_jax.config import flatten, load_config
+from dream_jax.errors import UserError
+from dream_jax.storage.runs import Run
+from tests import helpers
+
+# The code that only some systems run, and the systems that run it.
+READERS = "sar gar comatch"
+OWN_CODE = {
+    "boosting": "gbdtpp",
+    "readers": READERS,
+    "training": f"{READERS} decoder",
+    **dict.fromkeys(["choice", "prompting", "transformer"], "decoder"),
+}
+EVERYTHING_ON = {
+    "model.score": "likelihood",
+    "model.lora_rank": 2,
+    "model.shots": 1,
+    "knowledge.conceptnet": "a",
+    "knowledge.corpus": "b",
+    "train.profile_from": 1,
+    "train.mix": "c",
+}
+
+
+def is_accepted(name, overrides):
+    try:
+        load_config(name, overrides)
+    except UserError as error:
+        assert "would have no effect" in str(error)
+        return False
+    return True
+
+
+def source(*patterns):
+    paths = (path for each in patterns for path in helpers.ROOT.glob(f"dream_jax/{each}.py"))
+    return "".join(path.read_text() for path in paths)
+
+
+@pytest.mark.parametrize("name", ["dsw", "dswpp", "gbdtpp", "sar", "gar", "comatch", "ftlmpp"])
+def test_every_key_is_refused_unless_the_systems_code_reads_it(name):
+    config = load_config(name)
+    own = [f"{folder}/*" for folder, users in OWN_CODE.items() if config.system in users.split()]
+    code = source(*own, "systems", "workflows/training_data", "knowledge/resources", "config")
+    code = code[: code.index("class Is(")] + "attention_dropout dropout" * (name == "ftlmpp")
+    switched = {k: x for k, x in EVERYTHING_ON.items() if is_accepted(name, {k: x})}
+    accepted = set()
+    for key, value in flatten(config).items():
+        if is_accepted(name, {key: value} | switched):
+            accepted.add(key)
+            assert re.search(rf"\b{key.rpartition('.')[2]}\b", code), key
+    sections = {key.partition(".")[0] for key in accepted if "." in key}
+    expected = {
+        "dsw": "train",
+        "dswpp": "train features knowledge",
+        "gbdtpp": "train features knowledge boosting",
+        "ftlmpp": "train mesh model",
+    }
+    assert sections == set(expected.get(name, "train mesh reader knowledge").split())
+    assert ("train.learning_rate" in accepted) == ("mesh" in sections)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("tiny", {"train.epochs": 2, "train.max_steps": 5}),
+        ("tiny", {"model.likelihood_init": 1}),
+        ("tiny", {"model.length_normalisation": "tokens"}),
+        ("tiny", {"model.lora_alpha": 1}),
+        ("tiny", {"model.shots_from": "sample"}),
+        ("tiny", {"train.profile_steps": 1}),
+        ("cpu", {"model.speaker_method": "roles"}),
+        ("sar", {"reader.hops": 2}),
+        ("comatch", {"reader.freeze_vectors": False}),
+        ("gbdtpp", {"features.pmi": False}),
+    ],
+)
+def test_a_key_that_another_switches_off_is_refused(name, overrides):
+    assert not is_accepted(name, overrides)
+
+
+def test_a_key_of_training_is_refused_where_nothing_is_trained():
+    settings = [flatten(load_config("prompted"))]
+    effects.check_effect(["train.rows", "model.shots"], settings, training=False)
+    with pytest.raises(UserError, match="nothing is trained"):
+        effects.check_effect(["train.init_from"], settings, training=False)
+
+
+def test_epochs_take_the_place_of_a_configs_steps():
+    edited = load_config("cpu")
+    edited.train.epochs = 2
+    assert edited == load_config("cpu", {"train.epochs": 2})
+    assert (edited.train.epochs, edited.train.max_steps) == (2, 0)
+    assert dataclasses.replace(helpers.tiny().train).max_steps == 20
+
+
+def test_a_whole_config_can_be_listed_over_any_other():
+    settings = flatten(load_config("sar", {"train.max_steps": 4}))
+    for name in config_module.config_names():
+        assert flatten(load_config(name, dict(reversed(settings.items())))) == settings
+
+
+def test_patience_ends_a_run_of_so_many_steps(tmp_path):
+    overrides = {"train.learning_rate": 0, "train.eval_every": 1, "train.patience": 1}
+    assert dream_jax.train(helpers.tiny(overrides), "sample", tmp_path)
+    assert len(helpers.logged(tmp_path, "loss")) == 2 and Run(tmp_path).is_finished()
