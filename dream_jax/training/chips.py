@@ -16,6 +16,11 @@ class Chip(NamedTuple):
     tb: float  # Memory bandwidth, in TB a second.
     gib: float
 
+    def usable_gib(self) -> float:
+        """JAX takes only a share of a GPU's memory."""
+        share = float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75))
+        return self.gib * (share if self.kinds[0].startswith("NVIDIA") else 1)
+
 
 CHIPS = {
     "a100": Chip(("NVIDIA A100-SXM4-80GB",), 312, 2.04, 80),

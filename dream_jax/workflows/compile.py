@@ -3,11 +3,13 @@
 The device's own compiler then says whether the step fits, and what it would spend its time on.
 """
 
+import dataclasses
 import importlib.util
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -17,13 +19,15 @@ from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.prompting.backbone import load_shape
+from dream_jax.prompting.backbone import load_backbone, load_shape
 from dream_jax.storage import files, outputs
 from dream_jax.training.chips import CHIPS, out_of_memory_explained
 from dream_jax.training.engine import Engine
+from dream_jax.training.schedule import Schedule
 from dream_jax.workflows import cost
+from dream_jax.workflows.training_data import load_training_data
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # NVIDIA's published figures for the H100 SXM, as XLA's GpuTargetConfigProto.
 _H100 = """
@@ -42,6 +46,8 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 dnn_version_info { major: 9 minor: 10 }
 """
 _SUSTAINED = 0.81, 0.9  # The shares of its peak FLOP/s and bandwidth that an H100 reaches.
+# JAX asks this of the local GPU before it gives cuDNN a head of over 128 features.
+_CAPABILITY_CHECK = "jax._src.cudnn.fused_attention_stablehlo.check_compute_capability"
 
 
 def isolate_compilers() -> None:
@@ -84,10 +90,10 @@ def _absent_devices(topology: str) -> Sequence[Any]:
         raise UserError(f"libtpu does not know the topology {topology}: {error}") from None
 
 
-def step_arguments(engine: Engine) -> tuple:
-    """Shapes alone. A batch of longer rows, which only long dialogues need, is not covered."""
+def step_arguments(engine: Engine, plan: BatchPlan | None = None) -> tuple:
+    """Shapes alone, by default of an ordinary batch."""
     config = engine.config
-    plan = BatchPlan([], config.rows, config.row_length)
+    plan = plan or BatchPlan([], config.rows, config.row_length)
     batch = engine.abstract_batch(engine.learner.encode([]), plan, config.accumulation)
     scalars = [
         jax.ShapeDtypeStruct((), dtype, sharding=engine.replicated)
@@ -96,8 +102,30 @@ def step_arguments(engine: Engine) -> tuple:
     return engine.abstract_state, engine.abstract_frozen, batch, *scalars
 
 
-def compile_for(config: Config, topology: str, output: files.PathLike | None) -> dict[str, Any]:
-    """Returns what cost.json holds. Every figure is for one chip."""
+def _longer_batches(engine: Engine, data: files.PathLike) -> list[BatchPlan]:
+    """One for each shape of batch that the data's long dialogues need."""
+    schedule = Schedule(engine.learner, load_training_data(engine.learner.config, data)[0])
+    by_length = {plan.length: plan for plan in schedule.epoch(0)[1]}
+    return [by_length[n] for n in sorted(by_length) if n > engine.config.row_length]
+
+
+def _compiled(engine: Engine, plan: BatchPlan | None = None) -> Any:
+    with out_of_memory_explained(), mock.patch(_CAPABILITY_CHECK, lambda need: float(need) <= 9):
+        return engine.train_step.lower(*step_arguments(engine, plan)).compile()
+
+
+def _peak_gib(compiled: Any) -> float:
+    memory = compiled.memory_analysis()
+    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    scratch = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+    return (memory.argument_size_in_bytes + results + scratch) / 2**30
+
+
+def compile_for(
+    config: Config, topology: str, output: files.PathLike | None, data: files.PathLike | None = None
+) -> dict[str, Any]:
+    """Returns what cost.json holds. Every figure is for one chip, and each cost for an ordinary
+    batch."""
     devices = _absent_devices(topology)
     if config.system != "decoder":
         raise UserError(f"Only a decoder can be compiled ahead, and this is {config.system}.")
@@ -106,21 +134,24 @@ def compile_for(config: Config, topology: str, output: files.PathLike | None) ->
         outputs.claim(folder / "cost.json", outputs.json_opening("cost_format_version"))
         outputs.claim(folder / "step.hlo", r"\AHloModule jit__train_step")
     chip = CHIPS[topology.partition(":")[0]]
-    engine = Engine(ChoiceLearner(config, load_shape(config), devices[0]), devices)
-    with out_of_memory_explained():
-        compiled: Any = engine.train_step.lower(*step_arguments(engine)).compile()
-    memory, text = compiled.memory_analysis(), compiled.as_text()
-    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
-    scratch = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+    unweighted = dataclasses.replace(config.model, pretrained=False)  # So none are downloaded.
+    load = load_backbone if data else load_shape
+    backbone = load(dataclasses.replace(config, model=unweighted))
+    engine = Engine(ChoiceLearner(config, backbone, devices[0]), devices)
+    longer = _longer_batches(engine, data) if data else []
+    compiled = _compiled(engine)
+    text, peaks = compiled.as_text(), {config.train.row_length: _peak_gib(compiled)}
+    peaks |= {plan.length: _peak_gib(_compiled(engine, plan)) for plan in longer}
     summary = {
         "cost_format_version": FORMAT_VERSION,
         "topology": topology,
         "mesh": dict(engine.mesh.shape),
         "remarks": list(engine.learner.remarks),
         "memory_gib": {
-            "state": memory.argument_size_in_bytes / 2**30,
-            "total": (memory.argument_size_in_bytes + results + scratch) / 2**30,
-            "capacity": chip.gib,
+            "state": compiled.memory_analysis().argument_size_in_bytes / 2**30,
+            "by_row_length": peaks,
+            "total": max(peaks.values()),
+            "capacity": chip.usable_gib(),
         },
         **cost.summarise(text, _SUSTAINED[0] * chip.tflops * 1e12, _SUSTAINED[1] * chip.tb * 1e12),
     }
