@@ -12,6 +12,7 @@ from dream_jax.nn.dropout import Dropout
 from dream_jax.transformer.products import product
 
 _QUERY_BLOCKS = 4
+_SIGNS = np.array([[-1], [1]], np.float32)
 
 
 class Form(NamedTuple):
@@ -22,10 +23,11 @@ class Form(NamedTuple):
 
 def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
     """Rotary positions, pairing feature i with feature i + K/2."""
-    angle = position_BT[:, :, None, None] * np.asarray(frequencies, np.float32)
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    a, b = jnp.split(x_BTHK.astype(jnp.float32), 2, axis=-1)
-    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).astype(x_BTHK.dtype)
+    angle = position_BT[:, :, None, None, None] * np.asarray(frequencies, np.float32)
+    halves = x_BTHK.astype(jnp.float32).reshape(*x_BTHK.shape[:3], 2, -1)
+    # A flip fuses with the norm beside it, which splitting and joining would not.
+    turned = halves * jnp.cos(angle) + halves[:, :, :, ::-1] * _SIGNS * jnp.sin(angle)
+    return turned.reshape(x_BTHK.shape).astype(x_BTHK.dtype)
 
 
 def xla_attention(
@@ -86,7 +88,7 @@ def _backward(form: Form, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
     T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
     d_sum_BGNK = (d_out_BGNK / total_BGN1).astype(dtype)
     mean_BGN1 = (d_sum_BGNK.astype(jnp.float32) * out_BGNK).sum(-1, keepdims=True)
-    d_q, d_k, d_v = [], jnp.zeros_like(k_BGSK), jnp.zeros_like(v_BGSK)
+    d_q, d_k, d_v = [], jnp.zeros(k_BGSK.shape), jnp.zeros(v_BGSK.shape)  # Summed in float32.
     for (_, stop, queries), (exp_BGNS, kept_BGNS) in zip(_blocks(form, T, N), weights, strict=True):
         d_sum, later_keys = d_sum_BGNK[:, :, queries], ((0, 0), (0, 0), (0, T - stop), (0, 0))
         d_kept = product("BGNK,BGSK->BGNS", d_sum, v_BGSK[:, :, :stop]).astype(jnp.float32)
@@ -96,7 +98,7 @@ def _backward(form: Form, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
         d_q.append(product("BGNS,BGSK->BGNK", d_logits, k_BGSK[:, :, :stop]))
         d_k += jnp.pad(product("BGNS,BGNK->BGSK", d_logits, q_BGNK[:, :, queries]), later_keys)
         d_v += jnp.pad(product("BGNS,BGNK->BGSK", kept_BGNS, d_sum), later_keys)
-    return jnp.concatenate(d_q, axis=2), d_k, d_v, None, None
+    return jnp.concatenate(d_q, axis=2), d_k.astype(dtype), d_v.astype(dtype), None, None
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -61,11 +61,15 @@ class Mlp(nnx.Module):
 
     def __call__(self, x_BTD: jax.Array) -> jax.Array:
         # The backward pass works the activation out again, and so keeps none of its parts.
-        activate = jax.checkpoint(_ACTIVATIONS[self.activation])
+        activation = _ACTIVATIONS[self.activation]
         if self.gate is None:
-            return self.down(activate(self.up(x_BTD)))
-        gate_BTF, up_BTF = project(x_BTD, self.gate, self.up)
-        return self.down(activate(gate_BTF) * up_BTF)
+            return self.down(jax.checkpoint(activation)(self.up(x_BTD)))
+
+        @jax.checkpoint
+        def gated(gate_BTF: jax.Array, up_BTF: jax.Array) -> jax.Array:
+            return (activation(gate_BTF.astype(jnp.float32)) * up_BTF).astype(x_BTD.dtype)
+
+        return self.down(gated(*project(x_BTD, self.gate, self.up)))
 
 
 class Block(nnx.Module):

@@ -68,37 +68,45 @@ def _forward(
     axes: Axes, x_NI: jax.Array, kernels: Arrays, a_IR: jax.Array, lora_b: Arrays
 ) -> tuple[list[jax.Array], tuple]:
     """`a_IR` has every map's first factor, side by side."""
-    low_NR, rank = _times(x_NI, a_IR, (axes[0], None)), len(lora_b[0])
-    outputs = []
-    for n, (kernel, b_RO) in enumerate(zip(kernels, lora_b, strict=True)):
-        if placement.on_gpu() and axes == _WIDENING:
-            # [x, xA] [W; B] spares a pass over the wide output. W + AB would round updates away.
-            b_RO = jnp.pad(b_RO, ((n * rank, (len(kernels) - n - 1) * rank), (0, 0)))
+    rank, R = len(lora_b[0]), a_IR.shape[1]
+    if placement.on_gpu() and axes == _WIDENING:
+        # [x, xA] [W; B] spares a pass over each wide output. W + AB would round updates away.
+        x_NI = jnp.pad(x_NI, ((0, 0), (0, R)))
+        low_NR = _times(x_NI, jnp.pad(a_IR, ((0, R), (0, 0))), (None, None))
+        x_NI = jax.lax.dynamic_update_slice_in_dim(x_NI, low_NR, len(a_IR), axis=1)
+        outputs = []
+        for n, (kernel, b_RO) in enumerate(zip(kernels, lora_b, strict=True)):
+            b_RO = jnp.pad(b_RO, ((n * rank, R - (n + 1) * rank), (0, 0)))
             stacked = jnp.concatenate([widened(each, x_NI, axes) for each in (kernel, b_RO)])
-            outputs.append(_times(jnp.concatenate([x_NI, low_NR], axis=1), stacked, axes))
-        else:
-            update_NO = _times(low_NR[:, n * rank : (n + 1) * rank], b_RO, (None, axes[1]))
-            outputs.append(_times(x_NI, kernel, axes) + update_NO)
+            outputs.append(_times(x_NI, stacked, axes))
+    else:
+        low_NR = _times(x_NI, a_IR, (axes[0], None))
+        lows = jnp.split(low_NR, len(kernels), axis=1)
+        outputs = [
+            _times(x_NI, kernel, axes) + _times(low, b_RO, (None, axes[1]))
+            for kernel, low, b_RO in zip(kernels, lows, lora_b, strict=True)
+        ]
     return outputs, (x_NI, kernels, a_IR, lora_b, low_NR)
 
 
 def _backward(axes: Axes, saved: tuple, d_outputs: Arrays) -> tuple:
     x_NI, kernels, a_IR, lora_b, low_NR = saved
-    lows, lora_a = (jnp.split(each, len(kernels), axis=1) for each in (low_NR, a_IR))
     d_lows, d_b, d_x = [], [], []
-    for d_NO, kernel, a, b, low in zip(d_outputs, kernels, lora_a, lora_b, lows, strict=True):
+    for n, (d_NO, kernel, b) in enumerate(zip(d_outputs, kernels, lora_b, strict=True)):
+        own = slice(n * len(b), (n + 1) * len(b))
         d_lows.append(_times(d_NO, b, (None, axes[1]), back=True))
-        d_b.append(product("NR,NO->RO", low, d_NO, jnp.float32))
+        d_b.append(product("NR,NO->RO", low_NR, d_NO, jnp.float32)[own])
         if placement.on_gpu():
             # A matrix is smaller than its activations. Here its rounding is only noise, as d's is.
-            update_IO = product("IR,RO->IO", a.astype(d_NO.dtype), b.astype(d_NO.dtype))
+            update_IO = product("IR,RO->IO", *(m.astype(d_NO.dtype) for m in (a_IR[:, own], b)))
             kernel = widened(kernel, d_NO, axes) + update_IO
         d_x.append(_times(d_NO, kernel, axes, back=True))
     d_low_NR = jnp.concatenate(d_lows, axis=1)
     if not placement.on_gpu():
         d_x.append(_times(d_low_NR, a_IR, (axes[0], None), back=True))
-    d_a_IR = product("NI,NR->IR", x_NI, d_low_NR, jnp.float32)
-    return functools.reduce(jnp.add, d_x), None, d_a_IR, d_b
+    d_a_IR = product("NI,NR->IR", x_NI, d_low_NR, jnp.float32)[: len(a_IR)]
+    # In this order, cuBLAS adds each product to the sum as it makes it.
+    return functools.reduce(lambda total, term: term + total, d_x), None, d_a_IR, d_b
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -75,7 +75,7 @@ class Network(nnx.Module):
         x_BTD = through(range(self.frozen_layers, len(self.blocks)), x_BTD)
         if self.final_norm is None:
             return Hidden(x_BTD, x_BTD)
-        return Hidden(self.final_norm(x_BTD), self.final_norm.standardise(x_BTD))
+        return Hidden(*self.final_norm.in_two_steps(x_BTD))
 
     def _through(
         self, spans: Spans, dropout: Dropout, recompute: bool, layers: range, x_BTD: jax.Array

@@ -17,21 +17,23 @@ class Norm(nnx.Module):
         self.bias = parameter(size) if arch.norm == "layer" else None
         self.epsilon, self.offset = arch.norm_epsilon, arch.norm_offset
 
-    def standardise(self, x: jax.Array) -> jax.Array:
-        """Without the gains and biases."""
-        mean, inverse = _statistics(self.bias is not None, self.epsilon, x)
-        return (x - mean) * inverse
+    def in_two_steps(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The output, and what it was before the gains and biases."""
+        zeros = None if self.bias is None else jnp.zeros(self.bias.shape)
+        plain = _norm(self.epsilon, jnp.float32, x, jnp.ones(self.scale.shape), zeros)
+        y = plain * (self.offset + self.scale[...])
+        return y if self.bias is None else y + self.bias[...], plain
 
     def __call__(self, x: jax.Array, dtype: DTypeLike = jnp.float32) -> jax.Array:
-        gain = self.offset + self.scale[...].astype(jnp.float32)
-        bias = None if self.bias is None else self.bias[...].astype(jnp.float32)
-        return _norm(self.epsilon, dtype, x, gain, bias)
+        gain = self.offset + self.scale[...]
+        bias = None if self.bias is None else self.bias[...]
+        return _norm(self.epsilon, dtype, x.astype(jnp.float32), gain, bias)
 
 
 def _statistics(centred: bool, epsilon: float, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x = x.astype(jnp.float32)
     mean = x.mean(-1, keepdims=True) if centred else jnp.zeros((), jnp.float32)
-    return mean, jax.lax.rsqrt(jnp.square(x - mean).mean(-1, keepdims=True) + epsilon)
+    variance = jnp.square(x).mean(-1, keepdims=True) - jnp.square(mean)  # In one pass over x.
+    return mean, jax.lax.rsqrt(jnp.maximum(variance, 0) + epsilon)
 
 
 def _forward(
@@ -39,19 +41,21 @@ def _forward(
 ) -> tuple[jax.Array, tuple]:
     mean, inverse = _statistics(bias is not None, epsilon, x)
     y = (x - mean) * inverse * gain
-    return (y if bias is None else y + bias).astype(dtype), (x, mean, inverse, gain, bias)
+    # The input's rounding reaches only the small terms of the gradient.
+    kept = jax.lax.optimization_barrier(x.astype(dtype))
+    return (y if bias is None else y + bias).astype(dtype), (kept, mean, inverse, gain, bias)
 
 
 def _backward(epsilon: float, dtype: DTypeLike, saved: tuple, d_y: jax.Array) -> tuple:
     """JAX's own gradient stores a float32 array of the input's size, only to sum it."""
     x, mean, inverse, gain, bias = saved
-    x, mean, inverse, d_y = jax.lax.optimization_barrier((x, mean, inverse, d_y))
+    x, mean, inverse = jax.lax.optimization_barrier((x, mean, inverse))
     d_y, rows = d_y.astype(jnp.float32), tuple(range(x.ndim - 1))
     unit, d_unit = (x - mean) * inverse, d_y * gain
     along = unit * (d_unit * unit).mean(-1, keepdims=True)
     if bias is not None:
         along += d_unit.mean(-1, keepdims=True)
-    d_x = (inverse * (d_unit - along)).astype(x.dtype)
+    d_x = inverse * (d_unit - along)
     return d_x, (d_y * unit).sum(rows), None if bias is None else d_y.sum(rows)
 
 
