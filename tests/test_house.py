@@ -14,12 +14,13 @@ import pytest
 import dream_jax
 from dream_jax.config import Is, config_names, flatten, tagged, unflatten
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.storage.runs import Run
 from tests import helpers
 
 # A module may import from the lines above its own, and from nothing beside or below it.
 LAYERS = [
     "version errors console",
-    "plugins",
+    "plugins effects",
     "config",
     "storage configs",
     "data",
@@ -48,7 +49,8 @@ def imports(path):
 
 def test_imports_point_one_way():
     rank = {name: n for n, layer in enumerate(LAYERS) for name in layer.split()}
-    paths = list((helpers.ROOT / "dream_jax").rglob("*.py"))
+    # An export's score.py is written for PyTorch, and the package never imports it.
+    paths = [p for p in (helpers.ROOT / "dream_jax").rglob("*.py") if p.stem != "exported_score"]
     assert len(paths) > 50
     for path in paths:
         own = path.relative_to(helpers.ROOT).with_suffix("").parts[1]
@@ -122,7 +124,7 @@ def test_what_a_release_wrote_still_opens_and_resumes(archive, tmp_path):
         assert now.metrics["data_hash"] == saved.metrics["data_hash"]
         for before, after in zip(saved.rows, now.rows, strict=True):
             assert after.scores == pytest.approx(before.scores, abs=1e-4)
-    settings = json.loads((tmp_path / "decoder/run.json").read_text())["config"]
+    settings = Run(tmp_path / "decoder").experiment().settings
     for name in config_names():  # Any can be the base of a flags.txt, and they change.
         assert dream_jax.load_config(name, settings) == unflatten(settings), name
     dream_jax.train(

@@ -23,6 +23,7 @@ class Learner(Protocol):
     shapes: Mapping[str, tuple[int, ...]]  # Of each parameter.
     dtype: np.dtype = np.dtype(np.float32)  # Of the matrix products.
     frozen: frozenset[str] = frozenset()  # No gradient, optimiser state or room in a checkpoint.
+    stores_frozen: bool = False  # True keeps the frozen parameters, as float32, in checkpoints.
     frozen_from_seed: bool = True  # False lets checkpoints of any seed share frozen parameters.
     tensor_parallel_limit: int = 1  # The mesh's tensor axis must divide this.
     resources: Mapping[str, Any] = {}  # What it was built from, for the record.

@@ -47,7 +47,8 @@ def project(x: jax.Array, *maps: Linear) -> list[jax.Array]:
         lora_b = [each.lora_b[...] * each.lora_scale for each in maps if each.lora_b is not None]
         outputs = _adapted(axes, x_NI, kernels, jnp.concatenate(lora_a, axis=1), lora_b)
     else:
-        outputs = [_times(x_NI, kernel, axes) for kernel in kernels]
+        pairs = zip(_copies(len(kernels), x_NI), kernels, strict=True)
+        outputs = [_times(copy, kernel, axes) for copy, kernel in pairs]
     # A CPU would sum a bias's bfloat16 gradient one rounded addition at a time.
     wide = jnp.float32 if placement.on_cpu() else x.dtype
     for n, each in enumerate(maps):
@@ -62,6 +63,15 @@ def _times(rows: jax.Array, matrix: jax.Array, axes: Axes, back: bool = False) -
     rows = pin(rows, ROW_AXES, of_rows)
     result = product("NO,IO->NI" if back else "NI,IO->NO", rows, widened(matrix, rows, axes))
     return pin(result, ROW_AXES, of_result)
+
+
+def _total(products: Arrays) -> jax.Array:
+    """In this order, which JAX's own is not, cuBLAS adds each product to the sum as it makes it."""
+    return functools.reduce(lambda total, term: term + total, products)
+
+
+_copies = jax.custom_vjp(lambda count, x: [x] * count, nondiff_argnums=(0,))
+_copies.defvjp(lambda count, x: ([x] * count, None), lambda count, _, d_x: (_total(d_x),))
 
 
 def _forward(
@@ -105,8 +115,7 @@ def _backward(axes: Axes, saved: tuple, d_outputs: Arrays) -> tuple:
     if not placement.on_gpu():
         d_x.append(_times(d_low_NR, a_IR, (axes[0], None), back=True))
     d_a_IR = product("NI,NR->IR", x_NI, d_low_NR, jnp.float32)[: len(a_IR)]
-    # In this order, cuBLAS adds each product to the sum as it makes it.
-    return functools.reduce(lambda total, term: term + total, d_x), None, d_a_IR, d_b
+    return _total(d_x), None, d_a_IR, d_b
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -131,8 +131,8 @@ def compile_for(
         raise UserError(f"Only a decoder can be compiled ahead, and this is {config.system}.")
     if output:
         folder = files.as_path(output)
-        outputs.claim(folder / "cost.json", outputs.json_opening("cost_format_version"))
-        outputs.claim(folder / "step.hlo", r"\AHloModule jit__train_step")
+        outputs.claim(folder / "cost.json", "cost")
+        outputs.claim(folder / "step.hlo", "program")
     chip = CHIPS[topology.partition(":")[0]]
     unweighted = dataclasses.replace(config.model, pretrained=False)  # So none are downloaded.
     load = load_backbone if data else load_shape
