@@ -11,22 +11,21 @@ from tokenizers import AddedToken, Tokenizer
 
 from dream_jax.errors import UserError
 from dream_jax.prompting.tokens import Tokeniser
-from dream_jax.storage import files, hub
+from dream_jax.storage import hub
 
 # Some templates write today's date, which would change the scores from day to day. This is the
 # date that Llama 3's falls back on.
 _TODAY = datetime.date(2024, 7, 26)
 # SmolLM3 marks the assistant's words with a tag that only transformers knows. It adds no text.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_THOUGHT = re.compile(r"[<\[][^\s<>\[\]]*(?:think|thought|reason)[^\s<>\[\]]*[>\]]", re.IGNORECASE)
 _MESSAGE = re.compile("\ufdd0([0-9]+)\ufdd0")  # Unicode keeps these characters for private marks.
 
 
 def read_chat(model: hub.ModelFiles) -> dict[str, str]:
-    """The template, and the special tokens that it may name."""
-    paths = map(model.optional, ["special_tokens_map.json", "tokenizer_config.json"])
-    settings = {key: x for path in paths if path for key, x in files.read_json(path).items()}
-    path = model.optional("chat_template.jinja")
-    template = files.read_text(path) if path else settings.get("chat_template")
+    """The template, the special tokens that it may name, and any `thought_ending`."""
+    settings = model.tokenizer_settings()
+    template = settings.get("chat_template")
     if isinstance(template, list):
         template = {each.get("name"): each.get("template") for each in template}.get("default")
     if not isinstance(template, str):
@@ -39,7 +38,23 @@ def read_chat(model: hub.ModelFiles) -> dict[str, str]:
         for key, value in settings.items()
         if key.endswith("_token")
     }
-    return {key: x for key, x in tokens.items() if isinstance(x, str)} | {"chat_template": template}
+    chat = {key: x for key, x in tokens.items() if isinstance(x, str)} | {"chat_template": template}
+    if _THOUGHT.search(template) and (ending := _thought_ending(chat, model.name)):
+        chat["thought_ending"] = ending
+    return chat
+
+
+def _thought_ending(chat: Mapping[str, str], model_name: str) -> str:
+    """Some templates open a thought whatever they are told, and the option must not be in it."""
+    tags = _THOUGHT.findall(chat_frames(chat, 0, model_name)[-1])
+    if not tags or re.search(r"/|(?<![a-z])end", tags[-1], re.IGNORECASE):
+        return ""
+    if not re.fullmatch(r"<[\w:]+>|\[\w+\]", tags[-1]):
+        raise UserError(
+            f"The chat template of {model_name} opens a thought with {tags[-1]}, and does not show "
+            "how to close it. Set config.model.prompt=text."
+        )
+    return f"\n{tags[-1][0]}/{tags[-1][1:]}\n\n"  # As Qwen3 writes an empty thought.
 
 
 def chat_frames(chat: Mapping[str, str], shots: int, model_name: str) -> list[str]:
@@ -50,6 +65,7 @@ def chat_frames(chat: Mapping[str, str], shots: int, model_name: str) -> list[st
         raise UserError(
             f"The chat template of {model_name} failed: {error}. Set config.model.prompt=text."
         ) from None
+    frames[-1] += chat.get("thought_ending", "")
     # Mistral's writes a space before an answer, but not when it asks for one.
     return answered[:-1] if answered[-2].rstrip(" ") == frames[-1] else frames
 

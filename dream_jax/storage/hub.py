@@ -1,11 +1,9 @@
 """Finds a Hugging Face model, by name or folder, and reads its tensors one at a time."""
 
-import contextlib
-import functools
+import dataclasses
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
@@ -13,126 +11,183 @@ import numpy as np
 from etils import epath
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
+from tqdm import tqdm
 
 from dream_jax.errors import UserError
-from dream_jax.storage import files
+from dream_jax.storage import adapters, files
 
 _INDEX, _WEIGHTS = "model.safetensors.index.json", "model.safetensors"
-_OPTIONAL = ["tokenizer_config.json", "chat_template.jinja", "special_tokens_map.json"]
+_ANY_WEIGHTS = (_WEIGHTS, _INDEX, "pytorch_model.bin", "pytorch_model.bin.index.json")
+_TOKENIZER_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
+_SMALL = ["config.json", "generation_config.json", "tokenizer.json", "chat_template.jinja"]
+_SMALL += [*_TOKENIZER_SETTINGS, _INDEX, adapters.CONFIG]
+_CONVERT = "Open it in {} and call save_pretrained(), which writes that file."
+_QUIET_SECONDS = 3
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class ModelFiles:
     name: str
     folder: epath.Path
     revision: str  # The hub's commit, or empty for a folder.
+    base: "ModelFiles | None" = None  # If it is an adapter, the model that it adapts.
 
     def config(self) -> dict[str, Any]:
-        return files.read_json(self.folder / "config.json")
+        if self.base:
+            return self.base.config()
+        cure = "Name a Hugging Face model or adapter. `export` makes one of a checkpoint."
+        return files.read_json(self._needed("config.json", cure))
 
     def tokenizer(self) -> Tokenizer:
-        path = self.folder / "tokenizer.json"
+        cure = _CONVERT.format("transformers' AutoTokenizer") + " Or copy its base model's."
+        path = self._with("tokenizer.json")._needed("tokenizer.json", cure)
         try:
-            return Tokenizer.from_str(path.read_text())
+            return Tokenizer.from_str(files.read_text(path))
         except Exception as error:  # tokenizers raises a bare Exception.
             raise UserError(f"Cannot read the tokenizer {path}: {error}") from None
 
-    def optional(self, name: str) -> epath.Path | None:
-        """A small file that a model may lack, such as its chat template."""
-        if self.revision and not (self.folder / name).exists():
-            _download_optional(self, name)
-        return self.folder / name if (self.folder / name).exists() else None
+    def tokenizer_settings(self) -> dict[str, Any]:
+        """tokenizer_config.json, with what transformers may save beside it instead."""
+        folder, settings = self._with("tokenizer.json").folder, {}
+        for name in _TOKENIZER_SETTINGS:
+            settings |= files.read_json(folder / name) if (folder / name).exists() else {}
+        if (path := folder / "chat_template.jinja").exists():
+            settings["chat_template"] = files.read_text(path)
+        return settings
+
+    def generation_settings(self) -> dict[str, Any]:
+        path = self._with("generation_config.json").folder / "generation_config.json"
+        return files.read_json(path) if path.exists() else {}
+
+    def shards(self) -> list[epath.Path]:
+        """The files of the weights before any adapter. As in transformers, one whole file wins
+        over an index, which saving a model leaves behind."""
+        if self.base:
+            return self.base.shards()
+        if names := _shard_names(self.folder):
+            return [self._needed(name, f"{_INDEX} lists it, so fetch it.") for name in names]
+        cure = "Weights in another format, such as .bin, are not read. "
+        return [self._needed(_WEIGHTS, cure + _CONVERT.format("transformers"))]
 
     def weight_files(self) -> list[epath.Path]:
-        index = self.folder / _INDEX
-        names = _shard_names(index) if index.exists() else [_WEIGHTS]
-        for name in names:
-            if not (self.folder / name).exists():
-                raise UserError(f"{self.name} has no {name}. Only safetensors weights are read.")
-        return [self.folder / name for name in names]
+        """All that the tensors depend on."""
+        if not self.base:
+            return self.shards()
+        adapter = self._needed(adapters.WEIGHTS, _CONVERT.format("PEFT"))
+        return [*self.shards(), adapter, self.folder / adapters.CONFIG]
 
     def tensors(self) -> Iterator[tuple[str, np.ndarray]]:
-        for path in self.weight_files():
-            try:
-                # Mapped into memory instead, the whole file would stay resident.
-                with safe_open(path, framework="numpy", backend="pread") as file:
-                    for name in file.keys():  # noqa: SIM118  It is no dict.
-                        yield name, file.get_tensor(name)
-            except SafetensorError as error:
-                raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
+        """In their stored types. One that an adapter changes is in float32."""
+        if not self.base:
+            return _read(self.shards())
+        *_, factors, settings = self.weight_files()
+        adapter = adapters.Adapter(self.name, files.read_json(settings), dict(_read([factors])))
+        return adapter.applied(self.base.tensors(), self.config())
+
+    def _with(self, name: str) -> "ModelFiles":
+        """An adapter may have a tokenizer of its own, or leave that to its base."""
+        return self.base if self.base and not (self.folder / name).exists() else self
+
+    def _needed(self, name: str, cure: str) -> epath.Path:
+        if not (self.folder / name).exists():
+            raise UserError(f"{self.name} has no {name}. {cure}")
+        return self.folder / name
+
+
+def _read(paths: Sequence[epath.Path]) -> Iterator[tuple[str, np.ndarray]]:
+    for path in paths:
+        try:
+            # Mapped into memory instead, the whole file would stay resident.
+            with safe_open(path, framework="numpy", backend="pread") as file:
+                for name in file.keys():  # noqa: SIM118  It is no dict.
+                    yield name, file.get_tensor(name)
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
 
 
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:
     """A local folder, a bucket's folder (copied to the cache) or a model on the hub."""
+    model = _fetch(name, revision, _SMALL)
+    if (model.folder / adapters.CONFIG).exists():
+        model = dataclasses.replace(model, base=_base_of(model))
+    if weights:
+        if model.base:
+            _fetch(model.name, model.revision, [adapters.WEIGHTS])
+        base = model.base or model
+        _fetch(base.name, base.revision, [_WEIGHTS])
+        _fetch(base.name, base.revision, _shard_names(base.folder))
+    return model
+
+
+def _base_of(adapter: ModelFiles) -> ModelFiles:
+    """As in transformers, weights in the adapter's own folder win, except on the hub."""
+    settings = files.read_json(adapter.folder / adapters.CONFIG)
+    adapters.check_settings(adapter.name, settings)
+    source = files.as_path(adapter.name)
+    if not adapter.revision and any((source / name).exists() for name in _ANY_WEIGHTS):
+        return adapter
+    try:
+        if not (name := settings.get("base_model_name_or_path")):
+            raise UserError("It names none.")
+        base = _fetch(name, settings.get("revision") or "", _SMALL)
+        if (base.folder / adapters.CONFIG).exists():
+            raise UserError(f"{name} holds an adapter too.")
+    except UserError as error:
+        raise UserError(
+            f"{adapter.name} is an adapter, and needs its base model. {error} Set "
+            f"base_model_name_or_path in its {adapters.CONFIG}."
+        ) from error
+    return base
+
+
+def _shard_names(folder: epath.Path) -> list[str]:
+    if (folder / _WEIGHTS).exists() or not (folder / _INDEX).exists():
+        return []
+    return sorted(set(files.read_json(folder / _INDEX)["weight_map"].values()))
+
+
+def _fetch(name: str, revision: str, wanted: Sequence[str]) -> ModelFiles:
+    """Brings to a local folder those of the wanted files that the model has."""
     if files.is_remote(name):
-        patterns = ["config.json", "tokenizer.json", *_OPTIONAL]
-        patterns += [_INDEX, "*.safetensors"] if weights else []
-        return ModelFiles(name, _copy_from_bucket(name, patterns), "")
+        return ModelFiles(name, _copy_from_bucket(name, wanted), "")
     if files.as_path(name).is_dir():
         return ModelFiles(str(files.as_path(name)), files.as_path(name), "")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"The model '{name}' is neither a folder nor a Hugging Face name.")
+    from huggingface_hub import snapshot_download  # Slow to import.
 
-    with _asking_the_hub(name):
-        return _download(name, revision, weights)
-
-
-@contextlib.contextmanager
-def _asking_the_hub(name: str) -> Iterator[None]:
     try:
-        yield
+        # With the small files among them, it never warns that no file matched.
+        options: dict[str, Any] = {"allow_patterns": [*_SMALL, *wanted], "tqdm_class": _LateBar}
+        folder = epath.Path(snapshot_download(name, revision=revision or None, **options))
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise UserError(
             f"Cannot download '{name}' from Hugging Face ({type(error).__name__}). Check the name "
             "and the network, log in if the model is gated, or name a folder that holds its files."
         ) from error
-
-
-def _download(name: str, revision: str, weights: bool) -> ModelFiles:
-    """Once the commit is known, a file in the cache needs no network."""
-    from huggingface_hub import errors, hf_hub_download  # Slow to import.
-
-    folder = epath.Path(hf_hub_download(name, "config.json", revision=revision or None)).parent
-    fetch = functools.partial(hf_hub_download, name, revision=folder.name)
-    fetch("tokenizer.json")
-    if weights and not (folder / _INDEX).exists():
-        try:
-            fetch(_WEIGHTS)
-        except errors.EntryNotFoundError:
-            fetch(_INDEX)
-    if weights and (folder / _INDEX).exists():
-        for shard in _shard_names(folder / _INDEX):
-            fetch(shard)
     return ModelFiles(name, folder, folder.name)
 
 
-def _download_optional(model: ModelFiles, name: str) -> None:
-    """The cache also remembers which files a commit lacks."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+class _LateBar(tqdm):
+    """The hub draws its bars even for files that are in the cache."""
 
-    if try_to_load_from_cache(model.name, name, revision=model.revision) is not None:
-        return
-    with _asking_the_hub(model.name):
-        try:
-            hf_hub_download(model.name, name, revision=model.revision)
-        except errors.EntryNotFoundError as error:
-            # A mirror's bare 404 comes wrapped, as if the network had failed.
-            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-            if not any(getattr(each, "status_code", None) == 404 for each in responses):
-                raise
+    def __init__(self, *arguments: Any, name: str = "", **options: Any):
+        super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS})
+
+    def display(self, *arguments: Any, **options: Any) -> None:
+        if self.format_dict["elapsed"] > _QUIET_SECONDS:
+            super().display(*arguments, **options)
 
 
-def _shard_names(index: epath.Path) -> list[str]:
-    return sorted(set(files.read_json(index)["weight_map"].values()))
-
-
-def _copy_from_bucket(name: str, patterns: list[str]) -> epath.Path:
+def _copy_from_bucket(name: str, wanted: Sequence[str]) -> epath.Path:
     """safetensors reads only a local file."""
-    source = files.as_path(name)
     folder = files.cache_folder("models") / name.replace("://", "/")
-    for path in (path for pattern in patterns for path in source.glob(pattern)):
-        copy = folder / path.name
-        if not copy.exists() or os.path.getmtime(copy) < path.stat().mtime:
+    present = {path.name: path for path in files.children(files.as_path(name))}
+    for each in wanted:
+        copy = folder / os.path.basename(each)  # An index may hold any path.
+        if each not in present:
+            copy.unlink(missing_ok=True)  # Else it would outlive the bucket's own.
+        elif not copy.exists() or os.path.getmtime(copy) < present[each].stat().mtime:
             with files.replacing(copy) as scratch:
-                path.copy(scratch)
+                present[each].copy(scratch)
     return folder

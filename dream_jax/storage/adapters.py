@@ -1,0 +1,87 @@
+"""PEFT's LoRA adapters: adding one to its base's tensors, exactly or not at all."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dream_jax.errors import UserError
+
+CONFIG, WEIGHTS, PREFIX = "adapter_config.json", "adapter_model.safetensors", "base_model.model."
+
+# Any other key that is set makes something else than a low-rank update of a matrix.
+_UNDERSTOOD = re.compile(
+    r"r|lora_alpha|lora_dropout|use_rslora|(rank|alpha|layers)_pattern|(target|exclude)_modules"
+    r"|layers_to_transform|fan_in_fan_out|base_model_name_or_path|revision|task_type|auto_mapping"
+    r"|inference_mode|peft_version|megatron_core|qalora_group_size|eva_config|ensure_weight_tying"
+)
+_ALLOWED: dict[str, tuple] = {
+    "peft_type": ("LORA",),
+    "bias": ("none",),
+    # The others, such as PiSSA, change the base's own weights.
+    "init_lora_weights": (True, "gaussian", "eva", "orthogonal"),
+}
+# A checkpoint may or may not have the prefix that its adapter has, such as `transformer.`.
+_IN_A_BLOCK = re.compile(r"[^.]+\.\d+\..*")
+_STORES_INPUTS_FIRST = ("gpt2", "openai-gpt")
+
+
+def check_settings(name: str, settings: Mapping[str, Any]) -> None:
+    for key in sorted(settings, key=lambda key: key != "peft_type"):
+        value = settings[key]
+        if value and not _UNDERSTOOD.fullmatch(key) and value not in _ALLOWED.get(key, ()):
+            raise _refusal(name, f"{key}={value!r}")
+
+
+def _refusal(name: str, cause: str) -> UserError:
+    return UserError(
+        f"The adapter in {name} has {cause}, which cannot be applied exactly. Merge it with PEFT's "
+        "merge_and_unload(), and save the result in a folder of its own."
+    )
+
+
+class Adapter(NamedTuple):
+    name: str
+    settings: Mapping[str, Any]
+    factors: Mapping[str, np.ndarray]
+
+    def applied(
+        self, tensors: Iterable[tuple[str, np.ndarray]], config: Mapping[str, Any]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """`config` is the base's. A changed matrix is float32, so that no update is rounded away."""
+        waiting = self._modules()
+        for name, tensor in tensors:
+            if (place := _IN_A_BLOCK.search(name)) and place[0] in waiting:
+                update = self._update(waiting.pop(place[0]))
+                update = update.T if config["model_type"] in _STORES_INPUTS_FIRST else update
+                if update.shape != tensor.shape:
+                    raise self._misfit(f"the shape of {name} differs")
+                tensor = tensor.astype(np.float32) + update
+            yield name, tensor
+        if waiting:
+            raise self._misfit(f"that has no {min(waiting)}")
+
+    def _misfit(self, cause: str) -> UserError:
+        return UserError(f"The adapter in {self.name} was made for another base model: {cause}.")
+
+    def _modules(self) -> dict[str, str]:
+        """PEFT's name for each module that it adapts, by the end of its matrix's name."""
+        modules = {}
+        for name in self.factors:
+            module = re.sub(r"\.lora_[AB]\.weight$", "", name)
+            is_whole = all(f"{module}.lora_{x}.weight" in self.factors for x in "AB")
+            if not is_whole or not (place := _IN_A_BLOCK.search(module)):
+                raise _refusal(self.name, f"the tensor {name}")
+            modules[f"{place[0]}.weight"] = module
+        return modules
+
+    def _update(self, module: str) -> np.ndarray:
+        a_RI, b_OR = (self.factors[f"{module}.lora_{x}.weight"].astype(np.float32) for x in "AB")
+        alphas = (
+            alpha
+            for pattern, alpha in (self.settings.get("alpha_pattern") or {}).items()
+            if re.fullmatch(rf"(.*\.)?({pattern})", module.removeprefix(PREFIX))
+        )
+        divisor = len(a_RI) ** (0.5 if self.settings.get("use_rslora") else 1)
+        return np.float32(next(alphas, self.settings.get("lora_alpha", 8)) / divisor) * b_OR @ a_RI
