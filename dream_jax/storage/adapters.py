@@ -49,7 +49,7 @@ class Adapter(NamedTuple):
     def applied(
         self, tensors: Iterable[tuple[str, np.ndarray]], config: Mapping[str, Any]
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """`config` is the base's. A changed matrix is float32, so that no update is rounded away."""
+        """`config` is the base's. A changed matrix is float32, which keeps a small update."""
         waiting = self._modules()
         for name, tensor in tensors:
             if (place := _IN_A_BLOCK.search(name)) and place[0] in waiting:

@@ -53,6 +53,7 @@ class ModelFiles:
             settings |= files.read_json(folder / name) if (folder / name).exists() else {}
         if (path := folder / "chat_template.jinja").exists():
             settings["chat_template"] = files.read_text(path)
+        settings.pop("added_tokens_decoder", None)  # Large, and tokenizer.json has the same.
         return settings
 
     def generation_settings(self) -> dict[str, Any]:

@@ -1,44 +1,127 @@
-"""Against a cache made here, and a mirror on loopback that has no files."""
+"""Model folders as people leave them, and a hub on loopback."""
 
+import hashlib
+import http.server
 import json
+import threading
+from urllib.parse import urlsplit
 
-import huggingface_hub.constants
+import huggingface_hub
+import numpy as np
 import pytest
+from safetensors.numpy import save
 
 from dream_jax.errors import UserError
 from dream_jax.storage import hub
-from tests import helpers
 
-COMMIT = "a" * 40
+COMMIT, INDEX = "a" * 40, "model.safetensors.index.json"
+SHARDED = {
+    "config.json": b"{}",
+    INDEX: json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}).encode(),
+    "one.safetensors": save({"a": np.zeros(1)}),
+    "two.safetensors": save({"b": np.zeros(1)}),
+}
+
+
+def folder_of(path, contents):
+    path.mkdir(exist_ok=True)
+    for name, content in contents.items():
+        (path / name).write_bytes(content)
+    return str(path)
 
 
 @pytest.fixture
-def snapshot(tmp_path, monkeypatch):
-    folder = tmp_path / "cache/models--org--model/snapshots" / COMMIT
-    folder.mkdir(parents=True)
-    index = {"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
-    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    for name in ("config.json", "tokenizer.json", "one.safetensors", "two.safetensors"):
-        (folder / name).write_text("{}")
-    with helpers.serving(tmp_path / "mirror") as url:
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", url)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        yield folder
+def asked(tmp_path, monkeypatch):
+    """Serves org/model, and lists the paths that are asked for."""
+    paths, contents = [], SHARDED | {"consolidated.safetensors": b"The same weights again."}
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(path := urlsplit(self.path).path)
+            listing = [
+                {"type": "file", "path": name, "size": len(x), "oid": hashlib.sha1(x).hexdigest()}
+                for name, x in contents.items()
+            ]
+            siblings = [{"rfilename": name} for name in contents]
+            about = {"id": "org/model", "sha": COMMIT, "siblings": siblings}
+            body = json.dumps(listing if "/tree/" in path else about).encode()
+            body = contents.get(path.rpartition("/")[2], body)
+            self.send_response(200 if "org/model" in path else 404)
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", hashlib.sha1(body).hexdigest())
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        for name, value in {
+            "ENDPOINT": url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        }.items():
+            monkeypatch.setattr(huggingface_hub.constants, name, value)
+        yield paths
+        server.shutdown()
 
 
-def test_a_sharded_model_in_the_cache_needs_no_request(snapshot, capsys):
-    model = hub.find_model("org/model", COMMIT)
-    assert [path.name for path in model.weight_files()] == ["one.safetensors", "two.safetensors"]
-    assert "HEAD" not in capsys.readouterr().err  # The server's own log.
-    (snapshot / "two.safetensors").unlink()
-    with pytest.raises(UserError, match="Cannot download 'org/model'"):
-        hub.find_model("org/model", COMMIT)
-    assert "HEAD" in capsys.readouterr().err
+def test_only_the_files_that_are_read_are_downloaded_and_only_once(asked, capsys):
+    assert hub.find_model("org/model", weights=False).revision == COMMIT
+    assert not [path for path in asked if path.endswith(".safetensors")]
+    assert list(dict(hub.find_model("org/model").tensors())) == ["a", "b"]
+    assert not [path for path in asked if "consolidated" in path]
+    asked.clear()
+    assert len(hub.find_model("org/model", COMMIT).weight_files()) == 2
+    assert not asked and not capsys.readouterr().err
+    with pytest.raises(UserError, match="Cannot download 'org/other'"):
+        hub.find_model("org/other")
 
 
-def test_a_mirrors_bare_404_means_that_an_optional_file_is_absent(snapshot):
-    assert hub.find_model("org/model", COMMIT).optional("chat_template.jinja") is None
+def test_one_whole_file_wins_over_a_stale_index(tmp_path):
+    name = folder_of(tmp_path, SHARDED | {"model.safetensors": save({"new": np.zeros(1)})})
+    assert list(dict(hub.find_model(name).tensors())) == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "read", "cause"),
+    [
+        ({"pytorch_model.bin": b""}, "tensors", r"no model.safetensors.*\.bin.*save_pretrained"),
+        ({INDEX: SHARDED[INDEX]}, "tensors", "no one.safetensors.*lists it"),
+        ({"tokenizer.model": b""}, "tokenizer", "no tokenizer.json.*AutoTokenizer"),
+        ({}, "config", "no config.json"),
+        ({"adapter_config.json": b"{}"}, "config", "is an adapter.*names none"),
+        (
+            {"adapter_config.json": b'{"base_model_name_or_path": "/gone"}'},
+            "config",
+            "is an adapter.*'/gone' is neither",
+        ),
+        (
+            {"adapter_config.json": b"{}", "adapter_model.bin": b"", **SHARDED},
+            "tensors",
+            "no adapter_model.safetensors.*PEFT",
+        ),
+    ],
+)
+def test_the_error_names_what_a_folder_lacks(contents, read, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        getattr(hub.find_model(folder_of(tmp_path, contents)), read)()
+
+
+def test_a_file_that_leaves_a_bucket_leaves_its_copy(tmp_path):
+    source = folder_of(tmp_path, SHARDED | {"model.safetensors": b"stale"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hub.files, "cache_folder", lambda _: hub.files.as_path(tmp_path / "cache"))
+        patch.setattr(hub.files, "children", lambda _: list(hub.epath.Path(source).iterdir()))
+        assert (
+            hub._copy_from_bucket("bucket", ["model.safetensors"]) / "model.safetensors"
+        ).exists()
+        (tmp_path / "model.safetensors").unlink()
+        assert not list(hub._copy_from_bucket("bucket", ["model.safetensors"]).iterdir())
