@@ -1,4 +1,4 @@
-"""Writes a decoder's checkpoint as a Hugging Face folder, with LoRA merged.
+"""Writes a decoder's checkpoint as a Hugging Face folder, with a score.py that needs no JAX.
 
 Example:
   dream-jax export --checkpoint=runs/cpu --output=exported
@@ -10,6 +10,7 @@ from dream_jax.launch import cli
 
 flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
 flags.DEFINE_string("output", None, "A new or empty folder, or one that holds an earlier export.")
+flags.DEFINE_bool("adapter", False, "Write only the LoRA update, for PEFT, instead of merging it.")
 cli.define_plugin_flag()
 FLAGS = flags.FLAGS
 
@@ -24,7 +25,7 @@ def main() -> None:
     from dream_jax.workflows.export import export
 
     checkpoint = find_checkpoint(FLAGS.checkpoint)
-    export(checkpoint, FLAGS.output)
+    export(checkpoint, FLAGS.output, FLAGS.adapter)
     print(f"Exported step {checkpoint.step} to {FLAGS.output}.")
 
 

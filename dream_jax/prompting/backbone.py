@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from dream_jax.config import Config
 from dream_jax.console import warn
-from dream_jax.data.sources import load_questions
+from dream_jax.data.sources import SAMPLE, load_questions
 from dream_jax.decoder.families import FAMILIES, read_architecture
 from dream_jax.errors import UserError
 from dream_jax.prompting.chat import read_chat
@@ -20,7 +21,6 @@ from dream_jax.transformer.traits import Architecture
 from dream_jax.transformer.weights import has_own_head
 
 FORMAT_VERSION = 3
-_STORED = "name revision weights_sha256 config whole_text chat shots added_rows_train".split()  # noqa: SIM905
 
 _TINY_VOCABULARY = 1024
 # Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
@@ -60,9 +60,10 @@ class Backbone:
     chat: dict[str, str] | None = None  # From chat.py, if the prompt needs it.
     shots: dict[str, Any] | None = None  # From shots.py, if there are any.
     added_rows_train: bool = True  # Even where the rest of their table is frozen.
+    text_settings: Sequence[dict[str, Any]] = ()  # Its tokenizer's and generation's, for export.
 
     def to_json(self) -> dict[str, Any]:
-        record = {key: getattr(self, key) for key in _STORED}
+        record = {key: x for key, x in vars(self).items() if key != "architecture"}
         return {"format_version": FORMAT_VERSION, **record, "tokenizer": self.tokenizer.to_str()}
 
     @classmethod
@@ -72,12 +73,10 @@ class Backbone:
         files.check_format(record, FORMAT_VERSION, "The checkpoint's backbone")
         if record["format_version"] < 3:
             record = record | {"added_rows_train": False}
-        backbone = cls(
-            architecture=_architecture(record["config"], record["name"], config),
-            tokenizer=Tokenizer.from_str(record["tokenizer"]),
-            **{key: record[key] for key in _STORED if key in record},
-        )
-        return _for_prompt(backbone, config)
+        stored = {key: x for key, x in record.items() if key != "format_version"}
+        stored["architecture"] = _architecture(record["config"], record["name"], config)
+        stored["tokenizer"] = Tokenizer.from_str(record["tokenizer"])
+        return _for_prompt(cls(**stored), config)
 
 
 def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -132,12 +131,14 @@ def load_backbone(config: Config) -> Backbone:
     arch = _architecture(shape, model.name, config)
     tokenizer = _tokenizer(model, arch.vocabulary)
     (FAMILIES | config.added("families"))[shape["model_type"]].mend_tokenizer(tokenizer)
-    backbone = _for_prompt(Backbone(model.name, model.revision, shape, arch, tokenizer), config)
+    texts = [model.tokenizer_settings(), model.generation_settings()]
+    backbone = Backbone(model.name, model.revision, shape, arch, tokenizer, text_settings=texts)
+    backbone = _for_prompt(backbone, config)
     pinned = settings.lora_rank or settings.frozen_layers
     if not settings.pretrained or not (pinned or arch.tied):
         return backbone
     model = hub.find_model(model.name, model.revision)
-    if arch.tied and has_own_head(model.weight_files(), arch):
+    if arch.tied and has_own_head(model.shards(), arch):
         warn(f"{model.name} says that it is tied, but has an lm_head of its own. That is used.")
         shape, arch = shape | {"tie_word_embeddings": False}, dataclasses.replace(arch, tied=False)
     pin = weights_hash(model) if pinned else ""
@@ -162,7 +163,7 @@ def tiny_tokenizer() -> Tokenizer:
     )
     texts = (
         " ".join([*map(str, question.dialogue.turns), question.text, *question.options])
-        for question in load_questions("sample", "train")
+        for question in load_questions(SAMPLE, "train")
     )
     tokenizer.train_from_iterator(texts, trainer)
     return tokenizer

@@ -17,9 +17,14 @@ from dream_jax.storage import files, outputs
 
 RECORD = "dream_jax.json"
 
+_README = "README.md"
 _SCRATCH = ".dream_jax-unfinished-"
 # What we write, or transformers would read in its place.
-_MODEL_FILE = re.compile(r"(config|tokenizer|tokenizer_config)\.json|(head|model).*\.safetensors.*")
+_MODEL_FILE = re.compile(
+    r"(adapter_|generation_|tokenizer_)?config\.json|(tokenizer|special_tokens_map)\.json"
+    r"|chat_template\.jinja|(head|model|adapter_model).*\.safetensors.*|(score|speakers)\.py"
+)
+_MARKS_A_MODEL = ("config.json", "adapter_config.json")  # The first to go, and the last to come.
 
 
 @contextlib.contextmanager
@@ -32,27 +37,30 @@ def replacing(folder: epath.Path, record: dict[str, Any]) -> Iterator[epath.Path
             left_by_a_crash.rmtree()
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as name:
             yield (scratch := epath.Path(name))
+            if (folder / _README).exists() and folder / _README not in earlier:
+                (scratch / _README).unlink(missing_ok=True)  # The user's own stays.
             hashes = {path.name: files.sha256(path) for path in sorted(scratch.iterdir())}
             files.write_json(scratch / RECORD, record | {"files": hashes})
-            # config.json marks a folder as a model, so it is the first to go and the last to come.
-            for path in sorted(earlier, key=lambda path: path.name != "config.json"):
+            for path in sorted(earlier, key=lambda path: path.name not in _MARKS_A_MODEL):
                 path.unlink()
-            for each in [RECORD, *sorted(hashes, key=lambda each: each == "config.json")]:
+            for each in [RECORD, *sorted(hashes, key=lambda each: each in _MARKS_A_MODEL)]:
                 (scratch / each).replace(folder / each)
 
 
 def _earlier_files(folder: epath.Path) -> list[epath.Path]:
     """Known by their hashes, since people go on training a model and save it over its files."""
     present = [path for path in files.children(folder) if not path.name.startswith(_SCRATCH)]
-    hashes = None
+    hashes: dict[str, str] = {}
     if (folder / RECORD).is_file():
         outputs.check_ours(folder / RECORD, outputs.json_opening("format_version"))
-        hashes = files.read_json(folder / RECORD).get("files")
-    if present and hashes is None:
+        hashes = files.read_json(folder / RECORD).get("files", {})
+    if present and not hashes:
         raise UserError(f"{folder} holds other files. Name a new or empty folder.")
-    earlier = [path for path in present if _MODEL_FILE.fullmatch(path.name)]
-    for path in earlier:
-        if not path.is_file() or (hashes or {}).get(path.name) != files.sha256(path):
+    earlier = []
+    for path in present:
+        if path.is_file() and path.name in hashes and hashes[path.name] == files.sha256(path):
+            earlier.append(path)
+        elif _MODEL_FILE.fullmatch(path.name):
             raise UserError(
                 f"{path} is not as export wrote it, so it will not be replaced. Move it, or name "
                 "another folder."

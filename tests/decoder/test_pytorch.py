@@ -1,6 +1,5 @@
 """Against transformers, which is an optional extra."""
 
-import contextlib
 import json
 import re
 
@@ -15,10 +14,8 @@ from dream_jax.choice import losses
 from dream_jax.decoder import families
 from dream_jax.errors import UserError
 from dream_jax.nn.dropout import Dropout
-from dream_jax.storage.runs import Run, find_checkpoint
+from dream_jax.storage.runs import find_checkpoint
 from dream_jax.systems import new_learner
-from dream_jax.training.checkpoints import Saver
-from dream_jax.training.engine import State
 from dream_jax.transformer.weights import hugging_face_tensors
 from dream_jax.workflows.export import export
 from tests import helpers, plain_decoder
@@ -32,8 +29,9 @@ from tests.decoder.random_models import (
     torch,
     transformers,
 )
+from tests.workflows.test_export_scores import assert_exported_scores
 
-SCORING_LINES, PLUGIN_LINES = re.findall(
+(PLUGIN_LINES,) = re.findall(
     r"```python\n(.*?)```", (helpers.ROOT / "docs/backbones.md").read_text(), re.DOTALL
 )
 ZERO_SHOT = {
@@ -63,18 +61,6 @@ def asked():
 
 def zero_shot_config(backbone, overrides=None):
     return helpers.tiny(ZERO_SHOT | {"model.backbone": backbone} | (overrides or {}))
-
-
-def assert_exported_scores(run, folder, questions, plugins=()):
-    """Runs the documented lines on an export of the run."""
-    ours = dream_jax.load(run, plugins=plugins).answer(questions)
-    export(find_checkpoint(run), folder)
-    names = {}
-    exec(SCORING_LINES.replace('"exported"', repr(str(folder))), names)
-    for question, answer in zip(questions, ours, strict=True):
-        turns = [(str(t), question.target in (None, t.speaker)) for t in question.dialogue.turns]
-        theirs = [names["score"](turns, question.text, option) for option in question.options]
-        assert answer.scores == pytest.approx(theirs, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -130,37 +116,6 @@ def test_logits_match_on_real_weights(name, parameters):
 
 
 _LORA = ZERO_SHOT | {"model.lora_rank": 4}
-_PAPERS = {"train.rows": 1}  # Every weight trains, and there are three added tokens.
-
-
-@pytest.mark.parametrize(
-    ("family", "tokenizer", "overrides"),
-    [
-        *((each, sentencepiece_style, _LORA) for each in FAMILIES),
-        ("gpt2", byte_level, _PAPERS),
-        ("qwen3", sentencepiece_style, _PAPERS | {"model.frozen_layers": 1}),
-    ],
-)
-def test_the_documented_lines_give_an_exported_models_scores(
-    family, tokenizer, overrides, tmp_path, asked
-):
-    random_model(family, tmp_path / "backbone", tokenizer, dtype="bfloat16")
-    engine = helpers.make_engine(
-        helpers.tiny(overrides | {"model.backbone": tmp_path / "backbone"})
-    )
-    with contextlib.closing(Saver(Run(tmp_path / "run"), engine.learner)) as saver:
-        saver.save(1, State(helpers.perturbed(engine)[0], ()), None)
-    assert_exported_scores(tmp_path / "run", tmp_path / "exported", asked)
-
-    before, after = (
-        load_file(tmp_path / f"{x}/model.safetensors") for x in ("backbone", "exported")
-    )
-    assert after.keys() == before.keys()
-    if overrides is _LORA:
-        for name, tensor in after.items():
-            is_merged = tensor.ndim == 2 and re.search(r"\.\d\.", name)
-            assert tensor.shape == before[name].shape
-            assert tensor.dtype.name == ("float32" if is_merged else "bfloat16")
 
 
 def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, asked):
@@ -177,7 +132,7 @@ def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, a
     flags = helpers.as_flags(overrides | {"mesh.fsdp": 2, "mesh.tensor": 2, "train.warmup": 0})
     arguments = ["--config=tiny", f"--plugin={plugin}", f"--data={data}", f"--workdir={run}"]
     helpers.command("train", *arguments, *flags, devices=4)
-    assert_exported_scores(run, tmp_path / "exported", asked, [plugin])
+    assert_exported_scores(run, tmp_path / "exported", [plugin])
 
     # A LoRA checkpoint refers to its backbone, which must not change.
     assert not [name for name in helpers.saved_arrays(run / "checkpoints/2") if "kernel" in name]

@@ -1,8 +1,9 @@
-"""The export's files. tests/decoder/test_pytorch.py compares what they compute."""
+"""The export's files. test_export_scores.py compares what they compute."""
 
 import json
 import shutil
 import weakref
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -47,7 +48,8 @@ def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
     helpers.assert_trees_close(dict(model.tensors()), whole, tolerance=0)
 
     export(checkpoint, tmp_path)
-    assert contents(tmp_path) == first | {"README.md": b"Mine."}
+    expected = first | {"README.md": b"Mine.", "dream_jax.json": ANY}
+    assert contents(tmp_path) == expected
 
 
 def test_only_one_shard_is_held_at_a_time(tmp_path):
@@ -65,7 +67,7 @@ def test_only_one_shard_is_held_at_a_time(tmp_path):
 
 def test_a_file_that_export_did_not_write_is_never_replaced(checkpoint, tmp_path):
     export(checkpoint, tmp_path / "first")
-    for name in ["model.safetensors", "config.json", "dream_jax.json", "model-1.safetensors"]:
+    for name in ["model.safetensors", "score.py", "dream_jax.json", "model-1.safetensors"]:
         for kind in ("exported", "empty"):
             folder = tmp_path / kind / name
             if kind == "exported":

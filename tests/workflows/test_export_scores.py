@@ -1,0 +1,205 @@
+"""What an export computes in transformers and PEFT, and what its score.py prints."""
+
+import contextlib
+import io
+import json
+import re
+import runpy
+import shutil
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+import dream_jax
+from dream_jax.errors import UserError
+from dream_jax.storage import hub
+from dream_jax.storage.runs import Checkpoint, Run, find_checkpoint
+from dream_jax.training.checkpoints import Saver
+from dream_jax.training.engine import State
+from dream_jax.workflows.export import export
+from tests import helpers
+from tests.decoder.random_models import (
+    FAMILIES,
+    byte_level,
+    random_model,
+    sentencepiece_style,
+    torch,
+    transformers,
+)
+
+LORA = helpers.LLAMA_LORA | {"model.spell_speakers": True, "model.speaker_embedding": False}
+SHOTS = {"model.shots": 1, "model.shots_from": "sample"}
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+ROWS = [
+    {
+        "dialogue": [
+            "w:  The bus leaves at ten. Shall we <s> walk?",
+            "M: No, it\u2019s raining.",
+            "Ann: Then I will call a taxi.",
+        ],
+        "question": question,
+        "choice": options,
+    }
+    for question, *options in [
+        ["What does the man want to do?", "Take a taxi.", "Take the bus at ten.", "Walk."],
+        ["Where will Ann go?", "To the shop.", "Home."],
+    ]
+]
+
+
+def with_stop_tokens():
+    tokenizer = Tokenizer.from_str(sentencepiece_style().to_str())
+    tokenizer.add_special_tokens(["</s>", "<stop>"])
+    return tokenizer
+
+
+def saved_run(folder, family, overrides, tokenizer=with_stop_tokens):
+    """A checkpoint with made-up weights, which costs no training step."""
+    random_model(family, backbone := folder / "backbone", tokenizer, dtype="bfloat16")
+    settings = {"bos_token": "<s>", "eos_token": "</s>", "extra_special_tokens": ["<stop>"]}
+    (backbone / "tokenizer_config.json").write_text(json.dumps(settings | {"pad_token": "<none>"}))
+    (backbone / "generation_config.json").write_text('{"eos_token_id": [1024, 1025]}')
+    (backbone / "chat_template.jinja").write_text(TEMPLATE)
+    engine = helpers.make_engine(helpers.tiny(overrides | {"model.backbone": backbone}))
+    with contextlib.closing(Saver(Run(folder / "run"), engine.learner)) as saver:
+        saver.save(1, State(helpers.perturbed(engine)[0], ()), None)
+    return folder / "run"
+
+
+def printed_scores(folder, rows):
+    """Runs the export's score.py as a program, with no way to import dream_jax."""
+    path = folder.parent / "questions.jsonl"
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    hidden = [name for name in sys.modules if name.startswith("dream_jax")]
+    try:
+        sys.modules.update(dict.fromkeys(held := {name: sys.modules[name] for name in hidden}))
+        with (
+            mock.patch.object(sys, "argv", ["score.py", str(path)]),
+            mock.patch.object(sys, "path", [str(folder), *sys.path]),
+            mock.patch.object(sys, "dont_write_bytecode", True),
+            contextlib.redirect_stdout(io.StringIO()) as output,
+        ):
+            runpy.run_path(str(folder / "score.py"), run_name="__main__")
+    finally:
+        sys.modules.update(held)
+        sys.modules.pop("speakers", None)
+    return list(map(json.loads, output.getvalue().splitlines()))
+
+
+def assert_exported_scores(run, folder, plugins=(), adapter=False):
+    system = dream_jax.load(run, plugins=plugins)
+    export(find_checkpoint(run), folder, adapter)
+    theirs = printed_scores(folder, ROWS)
+    ours = system.answer(dream_jax.load_questions(folder.parent / "questions.jsonl"))
+    for answer, scores in zip(ours, theirs, strict=True):
+        assert scores == pytest.approx(answer.scores, abs=1e-3)
+    return ours
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides"),
+    [
+        ("llama", LORA | {"model.head_scale": 2}),  # As in the `cpu` recipe.
+        ("mistral", LORA | {"model.list_options": True, "model.length_normalisation": "tokens"}),
+        ("qwen2", LORA | SHOTS | {"model.answer_with": "letter", "hide_dialogue": True}),
+        ("qwen3", LORA | SHOTS | {"model.prompt": "chat", "model.speaker_embedding": True}),
+        (
+            "olmo2",
+            LORA | {"model.frozen_dtype": "int8", "model.length_normalisation": "characters"},
+        ),
+        ("smollm3", {"model.frozen_layers": 1, "model.speaker_method": "roles"}),
+        (
+            "gemma3_text",
+            {"model.lora_rank": 4, "model.dialogue_tokens": 9, "model.truncation": "end"},
+        ),
+        ("gpt2", {"model.max_tokens": 40, "model.truncation": "start"}),
+        ("openai-gpt", {"model.lora_rank": 4}),
+    ],
+)
+def test_score_py_prints_the_scores_of_evaluate(family, overrides, tmp_path):
+    tokenizer = byte_level if "gpt" in family else with_stop_tokens
+    assert_exported_scores(saved_run(tmp_path, family, overrides, tokenizer), tmp_path / "out")
+    before, after = (load_file(tmp_path / f"{x}/model.safetensors") for x in ("backbone", "out"))
+    assert after.keys() == before.keys()
+    for name, tensor in after.items() if family == "llama" else ():
+        is_merged = tensor.ndim == 2 and re.search(r"\.\d\.", name)
+        assert tensor.dtype.name == ("float32" if is_merged else "bfloat16")
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_an_exported_adapter_scores_the_same_in_peft_and_as_a_backbone(family, tmp_path):
+    pytest.importorskip("peft", reason="install the torch extra")
+    run = saved_run(tmp_path, family, LORA | {"model.frozen_layers": 1})
+    export(find_checkpoint(run), tmp_path / "out")
+    merged = load_file(tmp_path / "out/model.safetensors")
+    assert_exported_scores(run, tmp_path / "out", adapter=True)
+    assert not list((tmp_path / "out").glob("model*"))
+    helpers.assert_trees_close(dict(hub.find_model(str(tmp_path / "out")).tensors()), merged, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({}, "without LoRA"),
+        ({"model.lora_rank": 4}, "'tokens' adds tokens"),
+        (LORA | {"model.frozen_dtype": "int8"}, "int8"),
+    ],
+)
+def test_what_an_adapter_cannot_hold_is_refused(overrides, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        export(find_checkpoint(saved_run(tmp_path, "llama", overrides)), tmp_path / "out", True)
+
+
+@pytest.mark.parametrize("carried", [True, False], ids=["in the checkpoint", "in the backbone"])
+def test_an_export_keeps_its_special_tokens_and_its_template(carried, tmp_path, monkeypatch):
+    checkpoint = find_checkpoint(saved_run(tmp_path, "llama", {}))
+    if carried:
+        shutil.rmtree(tmp_path / "backbone")
+    else:
+        record = {key: x for key, x in checkpoint.model().items() if key != "text_settings"}
+        monkeypatch.setattr(Checkpoint, "model", lambda _: record)
+    export(checkpoint, out := tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(out)
+    assert (tokenizer.bos_token, tokenizer.eos_token, len(tokenizer)) == ("<s>", "</s>", 1026)
+    assert "<stop>" in tokenizer.all_special_tokens and tokenizer.chat_template == TEMPLATE
+    assert transformers.GenerationConfig.from_pretrained(out).eos_token_id == [1024, 1025]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+def test_the_keys_that_transformers_4_reads_give_the_same_rotation(family, tmp_path):
+    export(find_checkpoint(saved_run(tmp_path, family, LORA)), out := tmp_path / "out")
+    tokens = torch.arange(60)[None]
+    expected = transformers.AutoModelForCausalLM.from_pretrained(out)(tokens).logits
+    config = json.loads((out / "config.json").read_text())
+    assert config["rope_theta"] == FAMILIES[family]["rope_theta"]
+    del config["rope_parameters"]
+    (out / "config.json").write_text(json.dumps(config))
+    logits = transformers.AutoModelForCausalLM.from_pretrained(out)(tokens).logits
+    np.testing.assert_array_equal(logits.detach(), expected.detach())
+
+
+def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
+    run = saved_run(tmp_path, "llama", {"model.max_tokens": 40, "model.truncation": "relevant"})
+    export(find_checkpoint(run), tmp_path / "out")
+    with pytest.raises(SystemExit, match="line 1: it is too long"):
+        printed_scores(tmp_path / "out", ROWS)
+    with pytest.raises(SystemExit, match="line 1: it has no 'choice'"):
+        printed_scores(tmp_path / "out", [{}])
+
+    (plugin := tmp_path / "asking.py").write_text(
+        "from dream_jax import Plugin\nfrom dream_jax.prompting.prompts import Prompt\n"
+        "PLUGIN = Plugin(prompts={'asking': Prompt(str)}, keys={'model.prompt': 'asking'})"
+    )
+    engine = helpers.make_engine(dream_jax.load_config("tiny", plugins=[plugin]))
+    with contextlib.closing(Saver(Run(tmp_path / "own"), engine.learner)) as saver:
+        saver.save(1, State(engine.initial_parameters()[0], ()), None)
+    export(find_checkpoint(tmp_path / "own"), tmp_path / "out")
+    with pytest.raises(SystemExit, match="prompt asking"):
+        printed_scores(tmp_path / "out", ROWS)
