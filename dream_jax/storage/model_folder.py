@@ -52,7 +52,7 @@ def _earlier_files(folder: epath.Path) -> list[epath.Path]:
     present = [path for path in files.children(folder) if not path.name.startswith(_SCRATCH)]
     hashes: dict[str, str] = {}
     if (folder / RECORD).is_file():
-        outputs.check_ours(folder / RECORD, outputs.json_opening("format_version"))
+        outputs.check_ours(folder / RECORD, "export")
         hashes = files.read_json(folder / RECORD).get("files", {})
     if present and not hashes:
         raise UserError(f"{folder} holds other files. Name a new or empty folder.")
