@@ -1,24 +1,38 @@
 """The optimiser and its learning-rate schedule."""
 
+import functools
 import math
 
 import jax
+import numpy as np
 import optax
 
 from dream_jax.config import TrainConfig
+
+_BLOCK = 4096
 
 
 def learning_rate(config: TrainConfig, step: int, horizon: int) -> float:
     """The rate for update `step` of `horizon`, counted from 0. Neither end's rate is zero.
 
-    It is computed on the host, so that one compiled step serves runs of any length.
+    It is an input of the compiled step, so that one step serves runs of any length.
     """
-    warmup = math.ceil(config.warmup * horizon)
-    if step < warmup:
-        return config.learning_rate * (step + 1) / warmup
-    done = min(1, (step - warmup) / max(1, horizon - warmup))
-    factors = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
-    return config.learning_rate * factors[config.schedule]
+    warmup, (block, place) = math.ceil(config.warmup * horizon), divmod(step, _BLOCK)
+    return config.learning_rate * _shares_of_peak(config.schedule, warmup, horizon, block)[place]
+
+
+@functools.lru_cache(1)
+def _shares_of_peak(name: str, warmup: int, horizon: int, block: int) -> list[float]:
+    """Many at once, since each use of Optax waits behind the step that the device is running."""
+    rest = max(1, horizon - warmup)
+    decays = {
+        "linear": optax.linear_schedule(1, 0, rest),
+        "cosine": optax.cosine_decay_schedule(1, rest),
+        "constant": optax.constant_schedule(1.0),
+    }
+    rise = optax.linear_schedule(1 / max(1, warmup), 1, warmup - 1)
+    schedule = optax.join_schedules([rise, decays[name]], [warmup])
+    return np.asarray(schedule(block * _BLOCK + np.arange(_BLOCK))).tolist()
 
 
 def update_direction(config: TrainConfig) -> optax.GradientTransformation:

@@ -60,6 +60,10 @@ def test_the_recipe_follows_its_equations():
     config = TrainConfig(learning_rate=1, warmup=0.2)
     rates = [learning_rate(config, step, 10) for step in range(10)]
     assert rates == pytest.approx([0.5, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8])
+    config = TrainConfig(learning_rate=2, warmup=1e-4, schedule="cosine")
+    rates = [learning_rate(config, step, 9001) for step in (0, 1, 3001, 4501, 6001)]
+    assert rates == pytest.approx([2, 2, 1.5, 1, 0.5])
+    assert learning_rate(TrainConfig(learning_rate=2, warmup=0, schedule="constant"), 9, 3) == 2
     params = {"matrix": np.full((1, 1), 3.0), "vector": np.full(1, 3.0)}
     direction = update_direction(config)
     update, _ = direction.update(params, direction.init(params), params)
