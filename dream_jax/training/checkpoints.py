@@ -5,7 +5,7 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,7 @@ from dream_jax.training.chips import out_of_memory_explained
 from dream_jax.training.engine import Engine, State
 
 _MAX_CPU_COPY_BYTES = 2**30
+_DELETING = "old.deleting"
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
 _RETRY_SECONDS = 1
 # How TensorStore says that bytes are missing or wrong, as opposed to out of reach.
@@ -58,7 +59,8 @@ def _shows_damage(error: BaseException | None) -> bool:
 
 
 def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dict[str, jax.Array]:
-    # Each process reads alone, so that one which fails leaves no other at a barrier.
+    # Not through the manager: a step's folder may stand alone, and each process reads by itself,
+    # so that one which fails leaves no other at a barrier.
     alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     path, args = checkpoint.path / item, ocp.args.StandardRestore(wanted)
@@ -146,12 +148,32 @@ def set_aside_after(run: runs.Run, step: int) -> None:
             warn(f"Moved the damaged checkpoint to {aside}.")
 
 
+class _BestOnDev(ocp.checkpoint_managers.PreservationPolicy):
+    """Orbax's `BestN` ranks by a file of its own, which runs of formats 1 and 2 do not have."""
+
+    def __init__(self, saved: list[runs.Checkpoint]):
+        self.saved = saved
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        self.saved = [best := runs.best_of(self.saved)]
+        return [each.step == best.step for each in checkpoints]
+
+
 class Saver:
     """Writes in the background. Old steps go only once a newer one is whole."""
 
     def __init__(self, run: runs.Run, learner: Learner, experiment: Experiment):
         self._run, self._learner, self._experiment = run, learner, experiment
-        self._checkpointer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+        self._best = _BestOnDev(distributed.together(run.checkpoints))
+        latest = ocp.checkpoint_managers.LatestN(learner.config.train.keep_checkpoints)
+        kept = ocp.checkpoint_managers.AnyPreservationPolicy([latest, self._best])
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=kept,
+            todelete_subdir=_DELETING,  # A crash cannot split a rename, as it can a deletion.
+            lightweight_initialize=True,
+        )
+        with self._reporting():
+            self._manager = ocp.CheckpointManager(run.checkpoints_folder, options=options)
 
     def save(
         self, step: int, state: State, dev_accuracy: float | None, frozen: Params, **notes: Any
@@ -167,37 +189,33 @@ class Saver:
             **{item: ocp.args.StandardSave(tree) for item, tree in trees.items() if tree},
         )
         with self._reporting():
-            self._checkpointer.wait_until_finished()
-            self._prune()
-            self._checkpointer.save(self._run.checkpoints_folder / str(step), args=items)
+            self._settle()
+            self._best.saved.append(runs.Checkpoint(self._run.checkpoints_folder / str(step), info))
+            self._manager.save(step, args=items, force=True)
             # On a CPU, stepping during the write would hold a second copy of the state in memory.
             leaves = jax.tree.leaves(state)
             on_cpu = all(device.platform == "cpu" for device in leaves[0].devices())
             if on_cpu and sum(leaf.nbytes for leaf in leaves) > _MAX_CPU_COPY_BYTES:
-                self._checkpointer.wait_until_finished()
+                self._manager.wait_until_finished()
 
     def check(self) -> None:
-        """Raises if a save in the background has failed."""
+        """Raises if a save in the background has failed.
+
+        `check_for_errors` would take the error from the thread that then deletes the old steps.
+        """
         with self._reporting():
-            self._checkpointer.check_for_errors()
+            if not self._manager.is_saving_in_progress():
+                self._manager.wait_until_finished()
 
     def close(self) -> None:
-        with self._reporting():
-            self._checkpointer.close()
-            self._prune()
+        with self._reporting(), contextlib.closing(self._manager):
+            self._settle()
 
-    def _prune(self) -> None:
+    def _settle(self) -> None:
+        self._manager.wait_until_finished()
         locking.check_held(self._run.path)
-        checkpoints = self._run.checkpoints() if distributed.is_leader() else []
-        for old in checkpoints[: -self._learner.config.train.keep_checkpoints]:
-            if old is runs.best_of(checkpoints):
-                continue
-            # First it stops counting as a checkpoint, in one step that a crash cannot split.
-            if files.is_remote(old.path):
-                (old.path / runs.COMMIT_FILE).unlink(missing_ok=True)  # A retry finds it gone.
-                old.path.rmtree(missing_ok=True)
-            else:
-                old.path.rename(old.path.with_suffix(".deleting")).rmtree()
+        if distributed.is_leader() and not files.is_remote(self._run.path):
+            (self._run.checkpoints_folder / _DELETING).rmtree(missing_ok=True)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -74,3 +74,14 @@ def test_a_holder_that_cannot_tell_whether_it_still_holds_names_the_folder(folde
         threading.Event().wait(0.03)
         with pytest.raises(UserError, match=f"Cannot write in {folder}"):
             locking.check_held(folder)
+
+
+def test_a_follower_can_tell_whether_a_trainer_lives(tmp_path):
+    folder = files.as_path(tmp_path / "run")
+    assert not locking.is_held(folder) and not folder.exists()
+    for holding in (locking.exclusive(folder), locking.lease(folder, 0.05)):
+        with holding:
+            assert locking.is_held(folder)
+        assert not locking.is_held(folder)
+    (folder / ".lease").write_text(f"{'0' * 32} 1.0")  # Of one that was killed long ago.
+    assert not locking.is_held(folder)

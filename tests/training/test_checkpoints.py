@@ -1,5 +1,6 @@
 import errno
 import shutil
+from contextlib import closing
 
 import jax
 import orbax.checkpoint as ocp
@@ -13,6 +14,7 @@ from dream_jax.storage.files import as_path
 from dream_jax.storage.runs import Run, checkpoint_info
 from dream_jax.systems import new_learner
 from dream_jax.training import checkpoints
+from dream_jax.training.engine import State
 from tests import helpers
 
 
@@ -24,10 +26,14 @@ def run_copy(tiny_run, tmp_path, monkeypatch):
 
 def test_pruning_spares_the_best(tmp_path):
     run, config = Run(tmp_path), helpers.tiny()
-    for step, score in {1: 0.2, 2: 0.9, 3: 0.5, 4: None, 5: 0.4}.items():
-        run.save_without_arrays(checkpoint_info(Experiment.of(config), step, score), {}, {})
-    checkpoints.Saver(run, new_learner(config, ()), Experiment.of(config)).close()
-    assert sorted(path.name for path in run.checkpoints_folder.iterdir()) == ["2", "4", "5"]
+    experiment, state = Experiment.of(config), State({"x": jax.numpy.zeros(1)}, ())
+    for step, score in {1: 0.2, 2: 0.9, 3: 0.5}.items():  # With none of Orbax's own files.
+        run.save_without_arrays(checkpoint_info(experiment, step, score), {}, {})
+    for scores, kept in [({4: None, 5: 0.4}, "245"), ({6: 0.9, 7: 0.1, 8: None}, "678")]:
+        with closing(checkpoints.Saver(run, new_learner(config, ()), experiment)) as saver:
+            for step, score in scores.items():
+                saver.save(step, state, score, {})
+        assert sorted(path.name for path in run.checkpoints_folder.iterdir()) == list(kept)
 
 
 def test_a_changed_recipe_or_data_is_refused_by_name(run_copy, sample, tmp_path):
