@@ -144,7 +144,8 @@ def run(main: Callable[[], None]) -> None:
     try:
         _parse_flags()
         data_flags.settle()
-        for name in ("absl", "gcsfs"):  # Orbax and TFDS narrate every move, and gcsfs each retry.
+        # Orbax and TFDS narrate each move, gcsfs each retry, and asyncio each failed array.
+        for name in ("absl", "gcsfs", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         main()
     except (UserError, OSError) as error:

@@ -62,7 +62,7 @@ def scenarios(unbroken, disk):
         dream_jax.train(dream_jax.load_config("wm"), "sample", disk / "rules")
     assert dream_jax.train(dream_jax.load_config("wm"), "sample", disk / "rules")
     predictions = dream_jax.evaluate(dream_jax.load(disk / "rules"), "sample")
-    with filling(disk / "ballast", files, "write_text", "predictions.jsonl"):
+    with filling(disk / "ballast", type(predictions), "write", "dev"):
         predictions.write(disk / "dev")
 
 
