@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.storage import hub
+from dream_jax.storage.experiment import Experiment
 from dream_jax.storage.runs import Checkpoint, Run, find_checkpoint
 from dream_jax.training.checkpoints import Saver
 from dream_jax.training.engine import State
@@ -60,17 +61,21 @@ def with_stop_tokens():
     return tokenizer
 
 
-def saved_run(folder, family, overrides, tokenizer=with_stop_tokens):
+def saved(config, run):
     """A checkpoint with made-up weights, which costs no training step."""
+    engine = helpers.make_engine(config)
+    with contextlib.closing(Saver(Run(run), engine.learner, Experiment.of(config))) as saver:
+        saver.save(1, State(helpers.perturbed(engine)[0], ()), None, {})
+    return run
+
+
+def saved_run(folder, family, overrides, tokenizer=with_stop_tokens):
     random_model(family, backbone := folder / "backbone", tokenizer, dtype="bfloat16")
     settings = {"bos_token": "<s>", "eos_token": "</s>", "extra_special_tokens": ["<stop>"]}
     (backbone / "tokenizer_config.json").write_text(json.dumps(settings | {"pad_token": "<none>"}))
     (backbone / "generation_config.json").write_text('{"eos_token_id": [1024, 1025]}')
     (backbone / "chat_template.jinja").write_text(TEMPLATE)
-    engine = helpers.make_engine(helpers.tiny(overrides | {"model.backbone": backbone}))
-    with contextlib.closing(Saver(Run(folder / "run"), engine.learner)) as saver:
-        saver.save(1, State(helpers.perturbed(engine)[0], ()), None)
-    return folder / "run"
+    return saved(helpers.tiny(overrides | {"model.backbone": backbone}), folder / "run")
 
 
 def printed_scores(folder, rows):
@@ -100,7 +105,6 @@ def assert_exported_scores(run, folder, plugins=(), adapter=False):
     ours = system.answer(dream_jax.load_questions(folder.parent / "questions.jsonl"))
     for answer, scores in zip(ours, theirs, strict=True):
         assert scores == pytest.approx(answer.scores, abs=1e-3)
-    return ours
 
 
 @pytest.mark.parametrize(
@@ -197,9 +201,7 @@ def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
         "from dream_jax import Plugin\nfrom dream_jax.prompting.prompts import Prompt\n"
         "PLUGIN = Plugin(prompts={'asking': Prompt(str)}, keys={'model.prompt': 'asking'})"
     )
-    engine = helpers.make_engine(dream_jax.load_config("tiny", plugins=[plugin]))
-    with contextlib.closing(Saver(Run(tmp_path / "own"), engine.learner)) as saver:
-        saver.save(1, State(engine.initial_parameters()[0], ()), None)
+    saved(dream_jax.load_config("tiny", plugins=[plugin]), tmp_path / "own")
     export(find_checkpoint(tmp_path / "own"), tmp_path / "out")
     with pytest.raises(SystemExit, match="prompt asking"):
         printed_scores(tmp_path / "out", ROWS)
