@@ -6,30 +6,34 @@ A record's functions import their libraries when called, since Flax and LightGBM
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dream_jax import plugins as plugin_files
 from dream_jax.config import (
     Config,
     Is,
+    chosen_keys,
     config_names,
     flatten,
     load_config,
+    overridden,
     tagged,
     unflatten,
     with_plugins,
 )
 from dream_jax.console import warn
 from dream_jax.data.option_order import answer_rotated
-from dream_jax.data.records import Record, to_questions
-from dream_jax.data.types import Answer, Question, without_dialogues
+from dream_jax.data.types import Answer, Question, tie_order, without_dialogues
+from dream_jax.effects import check_effect
 from dream_jax.errors import UserError, unknown_name
-from dream_jax.evaluation import calibration
+from dream_jax.evaluation import calibration, evidence
+from dream_jax.evaluation.journal import Journal
 from dream_jax.knowledge import resources
 from dream_jax.knowledge.resources import Knowledge
 from dream_jax.lexical.rules import dswpp_answers, random_answers, rule_answers
 from dream_jax.nn.learner import Learner, Neural
+from dream_jax.prompting.shots import refuse_repeats
 from dream_jax.storage import files, runs
 
 Score = Callable[[Sequence[Question]], list[Answer]]
@@ -105,19 +109,39 @@ class System:
     config: Config
     _score: Score = field(repr=False)
     provenance: dict[str, Any]  # The checkpoint and the outside resources behind the scores.
+    checkpoint: runs.Checkpoint | None = field(default=None, repr=False)
+    _shots: Sequence[Question] = field(default=(), repr=False)
 
-    def answer(self, questions: Sequence[Question]) -> list[Answer]:
-        """One answer for each question, in order."""
+    def answer(
+        self, questions: Sequence[Question], explain: bool = False, journal: Journal | None = None
+    ) -> list[Answer]:
+        """One answer for each question, in order. With `explain`, each has its `evidence`."""
+        if explain:
+            return evidence.explained(functools.partial(self.answer, journal=journal), questions)
         if not questions:
             return []
+        refuse_repeats(self._shots, questions)
+        score: Callable[..., list[Answer]] = self._score
+        if isinstance(kind_of(self.config), Neural):  # The others take seconds.
+            score = functools.partial(score, journal=journal)
         asked = without_dialogues(questions) if self.config.hide_dialogue else questions
-        if self.config.rotate_options:
-            return answer_rotated(self._score, asked)
-        return self._score(asked)
+        answers = answer_rotated(score, asked) if self.config.rotate_options else score(asked)
+        return [self._completed(*pair) for pair in zip(questions, answers, strict=True)]
 
-    def ask(self, dialogue: str | Sequence[str], question: str, options: Sequence[str]) -> Answer:
+    def ask(
+        self,
+        dialogue: str | Sequence[str],
+        question: str,
+        options: Sequence[str],
+        explain: bool = False,
+    ) -> Answer:
         """`dialogue` is a list of `Speaker: text` turns, or one text with a turn on each line."""
-        return self.answer(to_questions([Record("ask", "1", dialogue, question, options, None)]))[0]
+        return self.answer([Question.from_text(dialogue, question, options)], explain)[0]
+
+    def _completed(self, question: Question, answer: Answer) -> Answer:
+        temperature = self.provenance.get("temperature", 1 if self.provenance["logits"] else None)
+        shares = temperature and tuple(calibration.probabilities(answer.scores, temperature))
+        return replace(answer, tie_order=tie_order(question), probabilities=shares)
 
 
 def load(
@@ -126,30 +150,38 @@ def load(
     plugins: plugin_files.Files = (),
 ) -> System:
     """Loads a config's name or file, a run folder (its best step) or RUN/checkpoints/STEP."""
+    overrides, checkpoint = overrides or {}, None
     if isinstance(source, Config):
-        return from_config(unflatten({**with_plugins(source, plugins), **(overrides or {})}))
-    if source in config_names() or str(source).endswith(".py"):
-        return from_config(load_config(str(source), overrides, plugins))
-    if not files.as_path(source).exists():
+        config = overridden(with_plugins(source, plugins), overrides)
+    elif source in config_names() or str(source).endswith(".py"):
+        config = load_config(str(source), overrides, plugins)
+    elif files.as_path(source).exists():
+        checkpoint = runs.find_checkpoint(source)
+        config = checkpoint_config(checkpoint, overrides, list(plugins))
+    else:
         raise unknown_name("config or run folder", str(source), config_names())
-    plugin_files.load(plugins)
-    return from_checkpoint(runs.find_checkpoint(source), overrides or {})
+    check_effect(chosen_keys(overrides), [flatten(config)], training=False)
+    return build(config, checkpoint) if checkpoint else from_config(config)
 
 
 def from_config(config: Config) -> System:
+    check_needs_no_training(config)
+    return build(config, None)
+
+
+def check_needs_no_training(config: Config) -> None:
     kind = kind_of(config)
     if kind.needs_training if isinstance(kind, Neural) else kind.fit:
         raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
     if isinstance(kind, Neural) and config.model.score == "head":
         warn("This decoder is not trained, so its answers are chance. Give a checkpoint instead.")
-    return _build(config, None)
 
 
-def from_checkpoint(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -> System:
-    return _build(checkpoint_config(checkpoint, overrides), checkpoint)
-
-
-def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any]) -> Config:
+def checkpoint_config(
+    checkpoint: runs.Checkpoint, overrides: Mapping[str, Any], plugins: plugin_files.Files = ()
+) -> Config:
+    """It gains those of `plugins` that only watch."""
+    plugin_files.load(plugins)
     saved = flatten(checkpoint.config)
     hardware, allowed = tagged(Is.HARDWARE), tagged(Is.HARDWARE | Is.READING)
     config = unflatten({**{k: v for k, v in saved.items() if k not in hardware}, **overrides})
@@ -158,23 +190,36 @@ def checkpoint_config(checkpoint: runs.Checkpoint, overrides: Mapping[str, Any])
             raise UserError(
                 f"config.{key} is fixed by the checkpoint. These can change: {', '.join(allowed)}."
             )
+    config.plugins = plugin_files.with_watchers(config.plugins, plugins)
     return config
 
 
-def _build(config: Config, checkpoint: runs.Checkpoint | None) -> System:
-    origin: dict[str, Any] = {}
-    if checkpoint:
-        origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step}
-        origin |= calibration.stored(checkpoint, config)
-        if "average_of" in checkpoint.info:
-            origin["average_of"] = checkpoint.info["average_of"]
+def build(config: Config, checkpoint: runs.Checkpoint | None, spare: list | None = None) -> System:
+    """Checkpoints that are built with one `spare` list share what they can. See `NeuralScorer`."""
+    origin = origin_of(config, checkpoint)
     if isinstance(kind := kind_of(config), Neural):
-        neural = _late("training.inference:NeuralScorer")(kind, config, checkpoint)
-        return System(config, neural, origin | {"logits": True, "resources": neural.resources})
+        neural = _late("training.inference:NeuralScorer")(kind, config, checkpoint, spare)
+        origin |= {"logits": True, "resources": neural.resources}
+        shots = neural.engine.learner.prompter.wording.shots if config.system == "decoder" else ()
+        return System(config, neural, origin, checkpoint, shots)
     if checkpoint:
         knowledge = resources.from_checkpoint(checkpoint)
-        return classical(kind, config, knowledge, checkpoint.model(), origin)
+        system = classical(kind, config, knowledge, checkpoint.model(), origin)
+        return replace(system, checkpoint=checkpoint)
     return classical(kind, config, resources.from_sources(config, kind.knowledge), {}, origin)
+
+
+def origin_of(config: Config, checkpoint: runs.Checkpoint | None) -> dict[str, Any]:
+    """What metrics.json says of the checkpoint."""
+    if not checkpoint:
+        return {}
+    origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step}
+    origin |= calibration.stored(checkpoint, config)
+    if checkpoint.is_unfinished:
+        origin["unfinished"] = True
+    if "average_of" in checkpoint.info:
+        origin["average_of"] = checkpoint.info["average_of"]
+    return origin
 
 
 def classical(

@@ -82,7 +82,8 @@ def leaders(scores: Sequence[float]) -> list[int]:
     """The options with the highest score, to within float32's rounding, which depends on where
     an option stands."""
     top = max(scores)
-    return [n for n, x in enumerate(scores) if math.isclose(x, top, rel_tol=1e-6, abs_tol=1e-5)]
+    noise = min(1e-5, 1e-3 * max(map(abs, scores)))  # Early in training, all may be tiny.
+    return [n for n, x in enumerate(scores) if math.isclose(x, top, rel_tol=1e-6, abs_tol=noise)]
 
 
 def tie_order(question: Question) -> tuple[int, ...]:

@@ -1,43 +1,106 @@
-"""The answers of `predict` with their questions, as a CSV file for a person to read."""
+"""Answers with their questions, for a person to read: as text, and as CSV files to annotate."""
 
+import hashlib
 from collections.abc import Sequence
+from typing import Any
 
-from dream_jax.data.types import Question
+from etils import epath
+
+from dream_jax.data.types import Question, data_hash, leaders
 from dream_jax.errors import UserError
-from dream_jax.evaluation.predictions import Predictions
+from dream_jax.evaluation.predictions import Prediction, Predictions
 from dream_jax.evaluation.text_tables import spreadsheet
 from dream_jax.storage import files, outputs
 
 _COLUMNS = ("dialogue", "number", "question", "chosen", "probability", "right answer", "note")
 
-
-def claim_table(path: files.PathLike) -> None:
-    """A table to which someone has added a column is theirs, and is not replaced."""
-    if not str(path).lower().endswith(".csv"):
-        raise UserError(f"The table is a CSV file. Give {path} a name that ends in .csv.")
-    outputs.claim(path, rf"\A{spreadsheet([_COLUMNS])}")
+Table = list[Sequence[Any]]
 
 
-def confidences(result: Predictions) -> list[float | None]:
-    """Each chosen option's probability. A rule-based system has none until it is calibrated."""
-    known = result.has_logits or "temperature" in result.metrics
-    return [result.probabilities(row)[row.prediction] if known else None for row in result.rows]
+def answer_table(questions: Sequence[Question], result: Predictions) -> Table:
+    pairs = zip(questions, result.rows, strict=True)
+    return [_COLUMNS, *(_cells(question, row, result) for question, row in pairs)]
 
 
-def write_table(path: files.PathLike, questions: Sequence[Question], result: Predictions) -> None:
-    rows = (
-        (
-            question.dialogue.id,
-            question.index + 1,
-            question.text,
-            question.options[row.prediction],
-            "" if probability is None else round(probability, 4),
-            "" if row.label is None else question.options[row.label],
-            "from part of the dialogue" if row.truncated else "",
+def doubts(result: Predictions) -> list[int]:
+    """The places of the questions that it answers against the label, least likely label first."""
+    likelihoods = {
+        n: result.probabilities(row)[row.label]
+        for n, row in enumerate(result.rows)
+        if row.label is not None and row.label != row.prediction
+    }
+    return sorted(likelihoods, key=likelihoods.__getitem__)
+
+
+def doubt_table(questions: Sequence[Question], result: Predictions) -> Table:
+    if data_hash(questions) != result.metrics["data_hash"]:
+        raise UserError(
+            "These are not the questions that were scored. Name those with --data, or evaluate "
+            "the systems again."
         )
-        for question, row, probability in zip(
-            questions, result.rows, confidences(result), strict=True
-        )
+    if not result.metrics["labelled"]:
+        raise UserError("These questions have no labels to doubt.")
+    table: Table = [(*_COLUMNS[:-1], "its probability", "turns", "note")]
+    for question, row in ((questions[n], result.rows[n]) for n in doubts(result)):
+        *cells, note = _cells(question, row, result)
+        likelihood = round(result.probabilities(row)[row.label or 0], 6)
+        table.append((*cells, likelihood, "\n".join(map(str, question.dialogue.turns)), note))
+    return table
+
+
+def described(question: Question, row: Prediction, result: Predictions) -> str:
+    """An answer as `predict` prints it, with the turn that has the most evidence."""
+    sure = [f"{result.probabilities(row)[row.prediction]:.0%}"] if result.has_probabilities else []
+    notes = "".join(f" ({note})" for note in [*sure, *_remarks(row, result)])
+    text = f"{question}: {question.text}\n  -> {question.options[row.prediction]}{notes}"
+    if row.evidence and (most := max(row.evidence)) > 0:
+        n = row.evidence.index(most)
+        text += f"\n     Turn {n + 1} adds {most:.2g} to its lead. {question.dialogue.turns[n]}"
+    return text
+
+
+def _remarks(row: Prediction, result: Predictions) -> list[str]:
+    """What a reader of one answer should know."""
+    found = {
+        "a tie": len(leaders(row.scores)) > 1,
+        "from part of the dialogue": row.truncated,
+        "from an unfinished run": result.metrics.get("unfinished"),
+    }
+    return [remark for remark, applies in found.items() if applies]
+
+
+def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence[Any]:
+    return (
+        question.dialogue.id,
+        question.index + 1,
+        question.text,
+        question.options[row.prediction],
+        round(result.probabilities(row)[row.prediction], 4) if result.has_probabilities else "",
+        "" if row.label is None else question.options[row.label],
+        "; ".join(_remarks(row, result)),
     )
-    with files.replacing(files.as_path(path)) as scratch:
-        scratch.write_bytes(spreadsheet([_COLUMNS, *rows]).encode())
+
+
+def claim_table(name: files.PathLike) -> epath.Path:
+    """A table is ours to replace only while it is, byte for byte, what we wrote."""
+    path = files.as_path(name)
+    if path.suffix.lower() != ".csv":
+        raise UserError(f"The table is a CSV file. Give {name} a name that ends in .csv.")
+    outputs.claim_folder(path.parent)
+    stamp = _stamp(path)
+    if path.exists() and not (stamp.exists() and stamp.read_text() == files.sha256(path)):
+        raise UserError(
+            f"{path} has been edited, or is not ours, so it will not be replaced. Move it, or "
+            "name another place."
+        )
+    return path
+
+
+def write_table(name: files.PathLike, table: Table) -> None:
+    path, content = claim_table(name), spreadsheet(table).encode()
+    files.write_bytes(path, content)
+    files.write_text(_stamp(path), hashlib.sha256(content).hexdigest())
+
+
+def _stamp(path: epath.Path) -> epath.Path:
+    return path.with_name(f".{path.name}.sha256")

@@ -153,10 +153,8 @@ def _from_format_1(lines: list[Any], metrics: dict[str, Any]) -> tuple[list[Any]
 def claim_output(output: files.PathLike) -> epath.Path:
     """Call before the scoring: it refuses a folder that `Predictions.write` would refuse."""
     folder = files.as_path(output)
-    metrics = outputs.json_opening("format_version", "accuracy", "labelled", "truncated")
-    outputs.check_ours(folder / "metrics.json", metrics)
-    rows = outputs.json_opening("dialogue_id", "question_index", "scores", "prediction")
-    return outputs.claim(folder / "predictions.jsonl", rows).parent
+    outputs.check_ours(folder / "metrics.json", "metrics")
+    return outputs.claim(folder / "predictions.jsonl", "predictions").parent
 
 
 def check_same_data(systems: Sequence[Predictions]) -> None:

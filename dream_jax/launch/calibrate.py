@@ -30,7 +30,7 @@ def main() -> None:
             **calibrate(checkpoint, FLAGS.data, cli.config_overrides())
         )
     )
-    print(f"It is saved in {checkpoint.path}.")
+    print(f"It is saved in {checkpoint.path}{', of an unfinished run' * checkpoint.is_unfinished}.")
 
 
 if __name__ == "__main__":

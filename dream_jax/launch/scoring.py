@@ -1,61 +1,71 @@
 """The flags and steps that `evaluate` and `predict` share."""
 
+import functools
 import signal
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from dream_jax.config import flatten
-from dream_jax.errors import UserError
+from dream_jax.config import Config, flatten, load_config, overridden
+from dream_jax.effects import check_effect
 from dream_jax.launch import cli, data_flags, devices
 
 if TYPE_CHECKING:
-    from dream_jax.systems import System
+    from dream_jax.storage.runs import Checkpoint
     from dream_jax.workflows.score import Split
 
 FLAGS = flags.FLAGS
 
 
-def define_flags() -> None:
-    cli.define_config_flags()
-    flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
-    data_flags.define()
+def define_flags(several: bool) -> None:
+    repeats = " May be repeated." * several
+    flags.DEFINE_multi_string(
+        "config",
+        [],
+        "A built-in config's name, or a Python file. Override any of its keys with a dotted flag, "
+        f"such as --config.model.shots=5. --helpfull lists the keys.{repeats}",
+    )
+    cli.define_config_key_flags()
+    flags.DEFINE_multi_string(
+        "checkpoint", [], f"A run folder (its best step) or RUN/checkpoints/STEP.{repeats}"
+    )
+    data_flags.define(several=several)
     flags.DEFINE_string("output", None, "A folder for predictions.jsonl and metrics.json.")
     devices.define_cluster_flags()
 
 
-def start(writes_each_step: bool = False) -> "Split":
-    """Checks the flags and the output, starts JAX and reads the questions. It loads no model."""
-    if bool(FLAGS.config) == bool(FLAGS.checkpoint):
-        raise UserError("Give either --config or --checkpoint. See --help.")
+def start() -> list["Split"]:
+    """Starts JAX and reads the questions."""
     cli.require("data")
     devices.start_jax()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A cluster's runtime holds it for a trainer.
     from dream_jax.data.types import data_hash
-    from dream_jax.evaluation.predictions import claim_output
-    from dream_jax.storage import outputs
-    from dream_jax.training import distributed
+    from dream_jax.training.distributed import check_same_everywhere, together
     from dream_jax.workflows.score import Split
 
-    split = distributed.together(lambda: Split.load(FLAGS.data, FLAGS.split))
-    names = list(map(str, split.questions))
-    distributed.check_same_everywhere("the data", [names, data_hash(split.questions)])
-    if FLAGS.output:
-        claim = outputs.claim_folder if writes_each_step else claim_output
-        distributed.by_leader(lambda: claim(FLAGS.output))
-    return split
+    names = dict.fromkeys(data_flags.all_data())
+    splits = [together(functools.partial(Split.load, name, FLAGS.split)) for name in names]
+    check_same_everywhere("the data", [data_hash(split.questions) for split in splits])
+    return splits
 
 
-def load_system() -> "System":
+def named_systems(
+    configs: Sequence[str], paths: Sequence[str]
+) -> list[tuple[Config, "Checkpoint | None"]]:
+    """It loads no model. A dotted flag must have an effect on at least one of them."""
     from dream_jax import systems
     from dream_jax.storage import runs
-    from dream_jax.training import distributed
+    from dream_jax.training.distributed import together
 
-    if FLAGS.checkpoint:
-        checkpoint = distributed.together(lambda: runs.find_checkpoint(FLAGS.checkpoint))
-        overrides = cli.config_overrides()
-        distributed.check_same_everywhere("the checkpoint", [checkpoint.info, overrides])
-        return systems.from_checkpoint(checkpoint, overrides)
-    config = cli.config()
-    distributed.check_same_everywhere("the config", flatten(config))
-    return systems.from_config(config)
+    found: list[tuple[Config, Checkpoint | None]] = []
+    for name in configs:
+        config = overridden(flatten(load_config(name, None, FLAGS.plugin)), cli.config_overrides())
+        systems.check_needs_no_training(config)
+        found.append((config, None))
+    for path in paths:
+        checkpoint = together(functools.partial(runs.find_checkpoint, path))
+        config = systems.checkpoint_config(checkpoint, cli.config_overrides(), FLAGS.plugin)
+        found.append((config, checkpoint))
+    check_effect(cli.typed_overrides(), [flatten(config) for config, _ in found], training=False)
+    return found

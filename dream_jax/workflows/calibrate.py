@@ -16,9 +16,8 @@ def calibrate(
     """Returns what it stored."""
     split = Split.load(data, "dev")
     require_answers(split.questions, data, "A temperature is fitted to known answers.")
-    opening = outputs.json_opening("format_version", "temperature")
-    path = outputs.claim(checkpoint.path / calibration.FILE, opening)
-    system = systems.from_checkpoint(checkpoint, overrides)
+    path = outputs.claim(checkpoint.path / calibration.FILE, "calibration")
+    system = systems.load(checkpoint.path, overrides)
     scored = score(system, split)
     record = {
         "format_version": calibration.FORMAT_VERSION,

@@ -1,22 +1,24 @@
-"""Scores a system on a split, once or at each step that a run keeps."""
+"""Scores one system on one split, and records what the result depends on."""
 
 import functools
-import time
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dream_jax import systems
-from dream_jax.config import flatten
-from dream_jax.console import warn
-from dream_jax.data import sources
-from dream_jax.data.types import Question
-from dream_jax.errors import UserError
-from dream_jax.evaluation.predictions import Predictions, claim_output
+from dream_jax.config import Config
+from dream_jax.data import leaks, sources
+from dream_jax.data.types import Answer, Question, data_hash, extra_hash
+from dream_jax.evaluation.imported import read_answers
+from dream_jax.evaluation.journal import Journal
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files, runs
 from dream_jax.training import distributed
-
-_POLL_SECONDS = 2
+from dream_jax.training.watching import Watch
+from dream_jax.workflows.dependencies import scored_experiment
 
 
 @dataclass(frozen=True)
@@ -24,65 +26,68 @@ class Split:
     data: str
     name: str | None  # None for one file.
     questions: Sequence[Question]
+    seen: Sequence[bool] | None = None  # Whether each question recurs in the training split.
 
     @classmethod
-    def load(cls, data: files.PathLike, split: str) -> "Split":
+    def load(cls, data: sources.Data, split: str) -> "Split":
         questions = sources.load_questions(data, split)
         name = split if sources.available_splits(data) else None
-        return cls(sources.data_name(data), name, questions)
+        unseen = leaks.unseen(data, split, questions)
+        return cls(sources.data_name(data), name, questions, unseen and [not x for x in unseen])
+
+    def predictions(self, name: str, answers: Sequence[Answer], **about: Any) -> Predictions:
+        provenance = {"name": name, "data": self.data, "split": self.name, **about}
+        return Predictions.from_answers(self.questions, answers, provenance, self.seen)
 
 
-def score(system: systems.System, split: Split) -> Predictions:
-    provenance: dict[str, Any] = {
-        "name": system.config.name or system.config.system,
-        "data": split.data,
-    }
-    provenance |= {"split": split.name, **system.provenance, "config": flatten(system.config)}
-    return Predictions.from_answers(split.questions, system.answer(split.questions), provenance)
-
-
-def evaluate(system: systems.System, data: files.PathLike, split: str = "dev") -> Predictions:
+def evaluate(system: systems.System, data: sources.Data, split: str = "dev") -> Predictions:
     """The result has `.metrics`, `.rows` and `.write(folder)`."""
     return score(system, Split.load(data, split))
 
 
-def score_steps(
-    run: runs.Run,
-    overrides: Mapping[str, Any],
+def score(
+    system: systems.System,
     split: Split,
-    follow: bool,
     output: files.PathLike | None = None,
-) -> Iterator[Predictions]:
-    """Each kept step, oldest first. With `follow`, new ones too, until the run has finished.
+    explain: bool = False,
+) -> Predictions:
+    """Writes the result to any `output`. If it was killed before, it goes on from there."""
+    config = system.config
+    record = distributed.together(lambda: record_of(config, system.checkpoint, split))
+    # Beside the output it outlives a machine that is taken away, which the cache may not.
+    folder = files.as_path(output) if output else files.cache_folder("scoring")
+    journal = Journal(folder / f".scoring-{record['fingerprint']}.json")
+    journal.passes = distributed.gather(journal.passes if distributed.is_leader() else None)[0]
+    with Watch("evaluate", config, output) as watch:
+        answers, name = system.answer(split.questions, explain, journal), config.name
+        result = split.predictions(name or config.system, answers, **system.provenance, **record)
+        if output:
+            distributed.by_leader(lambda: result.write(output))
+        watch.record(result.metrics)
+    distributed.by_leader(journal.discard)
+    return result
 
-    A step's folder under `output` is checked as soon as the step is seen.
-    """
 
-    def look() -> tuple[bool, list[str]]:
-        finished = run.is_finished()  # First, so that a step saved at the very end is not missed.
-        names = [folder.name for folder in run.step_folders() if folder.name not in seen]
-        for name in names if output and distributed.is_leader() else []:
-            claim_output(f"{output}/{name}")
-        return finished, names
+def score_file(path: files.PathLike, split: Split, name: str | None = None) -> Predictions:
+    """The predictions of another tool, whose answers are in a file."""
+    answers, logits = read_answers(path, split.questions)
+    source = files.as_path(path)
+    about = {"scores_file": str(source), "logits": logits, "config": {"system": "imported"}}
+    return split.predictions(name or source.stem, answers, **about)
 
-    seen: set[str] = set()
-    while True:
-        finished, names = distributed.gather(distributed.together(look))[0]
-        for name in names:
-            seen.add(name)
-            folder = run.checkpoints_folder / name
-            try:
-                checkpoint = distributed.together(functools.partial(runs.Checkpoint.open, folder))
-                distributed.check_same_everywhere("the checkpoint", [checkpoint.info, overrides])
-                system = systems.from_checkpoint(checkpoint, overrides)
-            except UserError:
-                if all(distributed.gather(folder in run.step_folders())):
-                    raise
-                warn(f"The trainer removed step {name} before it could be scored.")
-                continue
-            yield score(system, split)
-        if finished or not follow:
-            break
-        time.sleep(_POLL_SECONDS)
-    if not seen:
-        raise UserError(f"{run.path} holds no checkpoints. Name a run folder.")
+
+def record_of(config: Config, checkpoint: runs.Checkpoint | None, split: Split) -> dict[str, Any]:
+    """It loads no model. Two scorings with one `fingerprint` give the same predictions."""
+    record = scored_experiment(config, checkpoint).to_json()
+    data = split.data, split.name, data_hash(split.questions), extra_hash(split.questions)
+    everything = [record, checkpoint and checkpoint.info, data, split.seen, _code_hash()]
+    return {
+        "fingerprint": hashlib.sha256(json.dumps(everything).encode()).hexdigest()[:32]
+    } | record
+
+
+@functools.cache
+def _code_hash() -> str:
+    """A researcher who edits the package leaves its version as it was."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -1,5 +1,6 @@
 """The commands as a user types them."""
 
+import csv
 import dataclasses
 import json
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import pytest
 
 import dream_jax
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.launch.main import COMMANDS
 from tests import helpers
 
@@ -55,10 +57,16 @@ def test_predict_prints_each_choice_and_needs_no_answers(sample, tmp_path):
     asked = [dataclasses.replace(each, label=None, text="Où?") for each in sample[:3]]
     flags = "--config=dsw", f"--data={helpers.write_dream(tmp_path / 'a.json', asked)}"
     output = helpers.command(
-        "predict", *flags, "--output=out", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}
+        "predict",
+        *flags,
+        "--output=out",
+        "--explain",
+        cwd=tmp_path,
+        env={"PYTHONIOENCODING": "ascii"},
     )
     for question, answer in zip(asked, dream_jax.load("dsw").answer(asked), strict=True):
         assert f"O\\xf9?\n  -> {question.options[answer.prediction]}" in output
+    assert "to its lead" in output
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert (metrics["accuracy"], metrics["count"]) == (None, 3)
     assert "question 1: 'answer' is missing" in helpers.command("evaluate", *flags, succeeds=False)
@@ -70,12 +78,29 @@ def test_a_runs_flagfile_repeats_it(tiny_run, tmp_path):
     helpers.assert_identical(tmp_path / "checkpoints/20", tiny_run / "checkpoints/20")
 
 
-def test_a_config_file_and_an_ensemble(tmp_path):
-    shutil.copy(helpers.ROOT / "configs/sw.py", tmp_path / "mine.py")
-    mine = dream_jax.load(tmp_path / "mine.py")
-    dream_jax.evaluate(mine, "sample").write(tmp_path / "a")
-    dream_jax.evaluate(dream_jax.load("wm"), "sample").write(tmp_path / "b")
-    output = helpers.command("ensemble", "--predictions=a,b,a", "--output=c", cwd=tmp_path)
-    assert mine.config.system == "sw" and "mine" in output
-    voted, alone = (json.loads((tmp_path / name / "metrics.json").read_text()) for name in "ca")
-    assert voted["accuracy"] == alone["accuracy"]
+def test_many_systems_on_many_sets_and_another_tool_in_an_ensemble(tiny_run, sample, tmp_path):
+    shutil.copy(helpers.ROOT / "dream_jax/configs/sw.py", tmp_path / "mine.py")
+    helpers.write_dream(tmp_path / "quiz.json", sample[:4])
+    sources = {"mine": tmp_path / "mine.py", "wm": "wm", "tiny": tiny_run}
+    flags = "--config=mine.py", "--config=wm", f"--checkpoint={tiny_run}", "--output=all"
+    output = helpers.command("evaluate", *flags, "--data=sample", "--data=quiz.json", cwd=tmp_path)
+    for name, source in sources.items():
+        assert output.count(f"\n| {name} ") == 2
+        for folder, data in {"sample-dev": "sample", "quiz.json": sample[:4]}.items():
+            expected = dream_jax.evaluate(dream_jax.load(source), data).rows
+            saved = Predictions.read(tmp_path / "all" / folder / name).rows
+            assert [row.scores for row in saved] == [pytest.approx(x.scores) for x in expected]
+
+    # This tool is sure of every label but the third's.
+    said = [q.label if n != 2 else (q.label + 1) % 3 for n, q in enumerate(sample[:4])]
+    rows = [
+        f"{q.dialogue.id},{q.index},{' '.join(str(9 * (n == x)) for n in range(3))}\n"
+        for q, x in zip(sample, said, strict=False)
+    ]
+    (tmp_path / "api.csv").write_text("".join(["dialogue_id,question_index,scores\n", *rows]))
+    helpers.command("evaluate", "--scores=api.csv", "--data=quiz.json", "--output=a", cwd=tmp_path)
+    members = "--predictions=a,all/quiz.json/tiny,a"
+    output = helpers.command("ensemble", members, "--output=c", "--doubts=d.csv", cwd=tmp_path)
+    assert "| api " in output and Predictions.read(tmp_path / "c").metrics["correct"] == 3
+    with (tmp_path / "d.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["question"] for row in csv.DictReader(file)] == [sample[2].text]

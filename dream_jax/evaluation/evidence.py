@@ -1,0 +1,48 @@
+"""Why this answer: what each turn adds to the chosen option's lead, found by leaving it out."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from dream_jax.data.types import Answer, Dialogue, Question
+from dream_jax.errors import UserError
+
+MAX_TURNS = 500  # The work grows with the square of a dialogue's length.
+
+
+def variants(questions: Sequence[Question]) -> list[Question]:
+    """Each question, once without each turn. A dialogue's questions share each variant of it."""
+
+    @functools.cache
+    def shortened(dialogue: Dialogue) -> list[Dialogue]:
+        turns = dialogue.turns
+        if len(turns) > MAX_TURNS:
+            raise UserError(
+                f"Dialogue {dialogue.id} has {len(turns):,} turns, and up to {MAX_TURNS} can be "
+                "explained. Split it up."
+            )
+        return [Dialogue(dialogue.id, turns[:n] + turns[n + 1 :]) for n in range(len(turns))]
+
+    return [dataclasses.replace(q, dialogue=d) for q in questions for d in shortened(q.dialogue)]
+
+
+def explained(
+    answer: Callable[[Sequence[Question]], list[Answer]], questions: Sequence[Question]
+) -> list[Answer]:
+    """The answers, each with its `evidence`."""
+    shorter = variants(questions)
+    answers, without = answer(questions), iter(answer(shorter))
+    return [
+        _with_evidence(whole, list(itertools.islice(without, len(question.dialogue.turns))))
+        for question, whole in zip(questions, answers, strict=True)
+    ]
+
+
+def _with_evidence(whole: Answer, without: Sequence[Answer]) -> Answer:
+    chosen = whole.prediction
+
+    def lead(answer: Answer) -> float:
+        return answer.scores[chosen] - max(x for n, x in enumerate(answer.scores) if n != chosen)
+
+    return dataclasses.replace(whole, evidence=tuple(lead(whole) - lead(x) for x in without))

@@ -1,0 +1,162 @@
+"""Scoring that resumes, follows a run, and covers many systems and sets."""
+
+import operator
+import shutil
+
+import numpy as np
+import pytest
+
+import dream_jax
+from dream_jax import UserError, systems
+from dream_jax.evaluation import journal
+from dream_jax.evaluation.ensemble import ensemble
+from dream_jax.evaluation.predictions import Predictions, summary_table
+from dream_jax.storage import locking
+from dream_jax.storage.runs import Run, find_checkpoint
+from dream_jax.training.engine import Engine
+from dream_jax.workflows import kept_steps
+from dream_jax.workflows.calibrate import calibrate
+from dream_jax.workflows.score import Split, score
+from dream_jax.workflows.score_many import Scorer, short_names
+from tests import helpers
+
+CONFIG = operator.attrgetter("config")
+
+
+@pytest.fixture(scope="module")
+def dev():
+    return Split.load("sample", "dev")
+
+
+@pytest.fixture
+def rule_run(tmp_path):
+    dream_jax.train(dream_jax.load_config("dsw"), "sample", tmp_path / "run")
+    return Run(tmp_path / "run")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Counts the batches that are scored, and stops the scoring once `left` of them are."""
+    count, original = {"scored": 0, "left": -1}, Engine.answer_batches
+
+    def counted(*arguments):
+        for answers in original(*arguments):
+            if not count["left"]:
+                raise KeyboardInterrupt
+            count.update(scored=count["scored"] + 1, left=count["left"] - 1)
+            yield answers
+
+    monkeypatch.setattr(Engine, "answer_batches", counted)
+    monkeypatch.setattr(journal, "SAVE_SECONDS", 0)
+    return count
+
+
+def test_scoring_that_is_stopped_ten_times_ends_the_same(tiny_run, dev, batches, tmp_path, capsys):
+    system, whole, broken = dream_jax.load(tiny_run), tmp_path / "whole", tmp_path / "broken"
+    score(system, dev, whole, explain=True)
+    needed, batches["scored"] = batches["scored"], 0
+    assert "scoring: 100%" in capsys.readouterr().err  # Which is no terminal.
+    for batches["left"] in np.random.default_rng(0).integers(1, needed // 10 + 1, 10):
+        with pytest.raises(KeyboardInterrupt):
+            score(system, dev, broken, explain=True)
+    batches["left"] = -1
+    score(system, dev, broken, explain=True)
+    assert batches["scored"] == needed
+    ours, theirs = ({x.name: x.read_bytes() for x in each.iterdir()} for each in (broken, whole))
+    assert ours == theirs
+
+
+def test_another_step_takes_nothing_from_a_stopped_scoring(tiny_run, dev, batches):
+    first, second = map(dream_jax.load, Run(tiny_run).step_folders())
+    expected, batches["left"] = score(second, dev).rows, 2
+    with pytest.raises(KeyboardInterrupt):
+        score(first, dev)
+    batches["left"] = -1
+    assert score(second, dev).rows == expected
+
+
+def test_checkpoints_share_their_step_and_what_is_done_is_skipped(tiny_run, dev, batches, tmp_path):
+    spare, checkpoints = [], Run(tiny_run).checkpoints()
+    first, second = (systems.build(each.config, each, spare) for each in checkpoints)
+    assert first._score.engine is second._score.engine
+    alone = dream_jax.load(checkpoints[1].path).answer(dev.questions)
+    assert first.answer(dev.questions) != second.answer(dev.questions) == alone
+    cut = systems.checkpoint_config(checkpoints[0], {"model.max_tokens": 100})
+    assert systems.build(cut, checkpoints[0], spare)._score.engine is not first._score.engine
+
+    def scored(config, split):
+        before = batches["scored"]
+        Scorer([split]).system(config, checkpoints[0], [str(tmp_path)])
+        return batches["scored"] > before
+
+    config, fewer = checkpoints[0].config, Split(dev.data, dev.name, dev.questions[:2])
+    cases = (config, dev), (config, dev), (config, fewer), (cut, fewer)
+    assert [scored(*case) for case in cases] == [True, False, True, True]
+
+
+def test_a_result_says_that_its_run_is_unfinished_for_as_long_as_it_is(rule_run, dev, tmp_path):
+    def evaluated():
+        checkpoint = find_checkpoint(rule_run.path)
+        Scorer([dev]).system(checkpoint.config, checkpoint, [str(tmp_path / "out")])
+        return Predictions.read(tmp_path / "out")
+
+    rule_run.mark(finished=False)
+    assert summary_table([evaluated(), ensemble([evaluated()], "vote")]).count("unfinished") == 2
+    rule_run.mark(finished=True)
+    calibrate(find_checkpoint(rule_run.path), "sample", {})
+    assert "unfinished" not in summary_table([evaluated()]) and evaluated().has_probabilities
+
+
+def test_following_waits_for_a_live_trainer_and_for_nothing_else(
+    rule_run, dev, tmp_path, monkeypatch
+):
+    def follow(path):
+        return Scorer([dev]).steps(Run(path), CONFIG, [str(tmp_path / "out")], follow=True)
+
+    monkeypatch.setattr(kept_steps, "PATIENCE_SECONDS", 0)
+    rule_run.mark(finished=False)
+    with locking.exclusive(rule_run.path):
+        results = follow(rule_run.path)
+        assert next(results).metrics["unfinished"]
+        monkeypatch.setattr(kept_steps.time, "sleep", lambda _: rule_run.mark(finished=True))
+        assert not list(results)
+    assert "unfinished" not in Predictions.read(tmp_path / "out/0").metrics
+
+    rule_run.mark(finished=False)
+    for path, message in [
+        (tmp_path / "mistyped", "holds no checkpoints"),
+        (rule_run.checkpoints_folder / "0", "is one step"),
+        (rule_run.path, "has no trainer"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            list(follow(path))
+    monkeypatch.setattr(kept_steps, "PATIENCE_SECONDS", float("inf"))
+    rule_run.mark(diverged="The loss is not finite.")
+    with pytest.raises(UserError, match="has diverged"):
+        list(follow(rule_run.path))
+    shutil.copytree(rule_run.checkpoints_folder, tmp_path / "average/checkpoints")
+    assert len(list(follow(tmp_path / "average"))) == 1
+
+
+def test_every_steps_folder_is_checked_before_the_first_is_scored(tiny_run, dev, tmp_path):
+    (tmp_path / "20").mkdir()
+    (tmp_path / "20/metrics.json").write_text("mine")
+    with pytest.raises(UserError, match=r"20/metrics\.json"):
+        next(Scorer([dev]).steps(Run(tiny_run), CONFIG, [str(tmp_path)], follow=False))
+
+
+def test_the_unseen_part_stands_beside_the_whole(sample, tmp_path):
+    cut = next(n for n, each in enumerate(sample) if each.dialogue is not sample[0].dialogue)
+    helpers.write_dream(tmp_path / "train.json", sample[:cut])
+    helpers.write_dream(tmp_path / "dev.json", sample[:12])
+    result = dream_jax.evaluate(dream_jax.load("dsw"), tmp_path)
+    right = dream_jax.evaluate(dream_jax.load("dsw"), sample[cut:12]).metrics["correct"]
+    for each in (result, ensemble([result, result], "vote")):
+        assert f"({right}/{12 - cut})" in summary_table([each])
+
+
+def test_names_are_as_short_as_tells_them_apart():
+    paths = "cpu", "/runs/cpu", "/runs/cpu/checkpoints/20", "/a/seed0", "/b/seed0", "/c/my quiz.csv"
+    assert short_names(paths) == ["cpu", "runs-cpu", "cpu-20", "a-seed0", "b-seed0", "my-quiz.csv"]
+    with pytest.raises(UserError, match="would share a name"):
+        short_names(["/a b", "/a?b"])
