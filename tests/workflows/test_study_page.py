@@ -32,6 +32,7 @@ def test_the_commands_of_the_study_page_run_as_printed(tmp_path):
 
     # The table's probabilities are those of the sweep's scores, over the fitted temperature.
     (fitted,) = runs.glob("study/*/*/checkpoints/*/calibration.json")
+    assert fitted.parts[-5] == result["winner"]
     temperature = json.loads(fitted.read_text())["temperature"]
     lines = (fitted.parents[2] / "dev/predictions.jsonl").read_text().splitlines()
     with (runs / "answers.csv").open(encoding="utf-8-sig", newline="") as file:
