@@ -100,7 +100,7 @@ def restore(
 
 def left_out(learner: Learner) -> frozenset[str]:
     """The parameters that a checkpoint does not hold, because the learner supplies them again."""
-    return frozenset() if getattr(learner, "stores_frozen", False) else learner.frozen
+    return frozenset() if learner.stores_frozen else learner.frozen
 
 
 def _stored(learner: Learner, frozen: dict[str, Any]) -> dict[str, Any]:

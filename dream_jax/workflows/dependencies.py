@@ -48,7 +48,8 @@ def _hash(key: str, config: Config) -> str:
     if key == "train.init_from":
         return str(runs.find_checkpoint(source).info.get("checksums"))
     if key == "model.shots_from":
-        return data_hash(sources.load_questions(source, "train"))
+        splits = sources.available_splits(source) or ["train"]  # No shot recurs in dev or test.
+        return ",".join(data_hash(sources.load_questions(source, each)) for each in splits)
     if key == "model.backbone":
         return _backbone_hash(config)
     if key == "knowledge.vectors":
