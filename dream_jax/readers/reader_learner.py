@@ -23,12 +23,16 @@ _SIZE_WITHOUT_VECTORS = 100
 
 
 class ReaderLearner(Learner):
+    stores_frozen = True  # So that a checkpoint opens without the file of its vectors.
+
     def __init__(self, config: Config, words: list[str], size: int, resources: dict[str, Any]):
         self.config, self.size, self.resources = config, size, resources
         self.vocabulary = {word: n for n, word in enumerate(words)}
         self.pretrained = np.zeros((len(words), size), np.float32)
         self.blueprint = Blueprint(self._build)
         self.shapes = self.blueprint.shapes
+        if config.reader.freeze_vectors or config.system == "comatch":
+            self.frozen = frozenset(["embedding"])
 
     @classmethod
     def new(cls, config: Config, questions: Sequence[Question]) -> "ReaderLearner":
@@ -56,8 +60,6 @@ class ReaderLearner(Learner):
         return {"words": list(self.vocabulary), "size": self.size, "resources": self.resources}
 
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
-        if frozen_only:
-            return
         table = np.random.default_rng(self.config.train.seed).normal(size=self.pretrained.shape)
         if (known := self.pretrained.any(1)).any():
             table[known] = self.pretrained[known] / self.pretrained[known].std()
@@ -77,8 +79,6 @@ class ReaderLearner(Learner):
         return self.blueprint.bind(params)(batch, Dropout())
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
-        if self.config.reader.freeze_vectors or self.config.system == "comatch":
-            params = params | {"embedding": jax.lax.stop_gradient(params["embedding"])}
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
         wins_BC = scores_BC.argmax(-1, keepdims=True) == jnp.arange(scores_BC.shape[1])

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.nn.dropout import Dropout
 from dream_jax.systems import new_learner
 from tests import helpers
 
@@ -41,17 +40,30 @@ def test_only_the_matching_start_singles_out_the_option_that_the_dialogue_holds(
     assert share > 0.9 if start == "matching" else share < 0.6
 
 
-@pytest.mark.parametrize(
-    ("name", "key", "frozen"),
-    [("sar", True, True), ("sar", False, False), ("comatch", False, True)],
-)
-def test_frozen_vectors_get_no_gradient(name, key, frozen, asked):
-    learner, params, batch = started(
-        name, asked, {"reader.freeze_vectors": key} if name == "sar" else {}
-    )
-    grads = jax.jit(jax.grad(lambda p: learner.losses(p, batch, Dropout())["loss"]))(params)
-    assert grads["option.input" if name == "sar" else "encoder.input"].any()
-    assert grads["embedding"].any() != frozen
+def test_frozen_vectors_stay_as_they_were_and_need_no_state_and_no_file(sample, tmp_path):
+    (vectors := tmp_path / "vectors.txt").write_text("tea 1 0\nthe 0 2")
+    data, run = helpers.write_dream(tmp_path / "data.json", sample[:2]), tmp_path / "run"
+    keys = {"knowledge.vectors": vectors, "reader.hidden": 2, "train.weight_decay": 10}
+    config = dream_jax.load_config("sar", keys | {"train.max_steps": 1})
+    before = dict(new_learner(config, sample[:2]).initial_values())
+    dream_jax.train(config, data, run)
+    vectors.unlink()
+    config.train.max_steps = 2
+    dream_jax.train(config, data, run)
+    saved = helpers.saved_arrays(run / "checkpoints/2")
+    assert [name for name in saved if "embedding" in name] == ["params/embedding"]
+    np.testing.assert_array_equal(saved["params/embedding"], np.float32(before["embedding"]))
+    assert (saved["params/to_option"] != before["to_option"]).any()
+    assert len(dream_jax.load(run).answer(sample[:2])) == 2
+
+
+def test_vectors_train_if_asked_but_never_in_co_matching(sample):
+    def frozen(name):
+        config = dream_jax.load_config(name, {"knowledge.vectors": ""})
+        config.reader.freeze_vectors = False
+        return new_learner(config, sample).frozen
+
+    assert not frozen("sar") and frozen("comatch") == {"embedding"}
 
 
 def test_vectors_have_the_scale_asked_for(sample, knowledge):
