@@ -52,6 +52,22 @@ def test_an_old_reader_resumes_with_the_flags_that_its_refusal_names(version, tm
     assert Run(run).record()["format_version"] == 3
 
 
+def test_a_reader_of_format_2_sheds_the_moments_of_its_fixed_vectors(sample, tmp_path):
+    data, run = helpers.write_dream(tmp_path / "data.json", sample[:2]), tmp_path / "run"
+    keys = {"knowledge.vectors": "", "reader.hidden": 2, "train.max_steps": 1}
+    dream_jax.train(
+        dream_jax.load_config("sar", keys | {"reader.freeze_vectors": False}), data, run
+    )
+    for path in (run / "run.json", run / "checkpoints/1/info/metadata"):  # As format 2 laid it out.
+        record = json.loads(path.read_text()) | {"format_version": 2}
+        record["config"]["reader.freeze_vectors"] = True
+        path.write_text(json.dumps(record))
+    assert dream_jax.train(dream_jax.load_config("sar", keys | {"train.max_steps": 2}), data, run)
+    before, after = (helpers.saved_arrays(run / f"checkpoints/{step}") for step in (1, 2))
+    assert before.keys() - after.keys() == {f"optimizer/0.{x}.embedding" for x in ("mu", "nu")}
+    assert (before["params/embedding"] == after["params/embedding"]).all()
+
+
 def test_the_command_that_began_an_old_run_resumes_it(tmp_path):
     own = {"model.backbone": "backbone", "model.pretrained": False, "model.head_init": 1}
     run = unpacked(1, tmp_path) / "decoder"
