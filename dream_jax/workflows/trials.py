@@ -135,13 +135,13 @@ class Worker:
         _free_memory(config)
         if self.training:
             # A model that needed this mesh and precision to train may need them to be scored.
-            system = systems.load(run.path, {key: config[key] for key in tagged(Is.HARDWARE)})
-            system.config.plugins = config.plugins  # With any watchers.
+            best, hardware = runs.find_checkpoint(run.path), tagged(Is.HARDWARE)
+            scored = systems.checkpoint_config(best, {key: config[key] for key in hardware})
+            scored.plugins = config.plugins  # With any watchers.
+            system = systems.build(scored, best)
         else:
             system = systems.from_config(config)
-        predictions = score(system, self.splits[split])
-        predictions.write(run.path / split)
-        return predictions
+        return score(system, self.splits[split], run.path / split)
 
     def _is_trained(self, trial: Trial) -> bool:
         """False for a run that `train` would resume or extend. It refuses another experiment."""
