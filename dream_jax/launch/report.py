@@ -1,6 +1,7 @@
 """Compares systems on one self-contained page, from their predictions.
 
-Beside FILE.html it writes the same figures as FILE.json, and the plots into FILE_plots/.
+Beside FILE.html it writes the figures as FILE.json, the plots into FILE_plots/, and the tables, as
+LaTeX and CSV, into FILE_tables/.
 
 Example:
   dream-jax report --predictions=runs/dsw/dev,runs/ftlmpp/dev --data=dream --output=report.html

@@ -14,7 +14,7 @@ from dream_jax.data.annotations import Annotations
 from dream_jax.data.types import Question, data_hash
 from dream_jax.evaluation import paper, question_types
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.statistics import accuracy_interval, compare, holm
+from dream_jax.evaluation.statistics import LEVEL, accuracy_interval, compare, holm
 from dream_jax.report import curves
 from dream_jax.report.lineup import Lineup
 
@@ -97,25 +97,32 @@ def _accuracies(
     annotators: int,
     paired: bool,
 ) -> dict[str, Any]:
-    correct = {
-        name: np.mean([[row.prediction == row.label for row in run.rows] for run in runs], axis=0)
-        for name, runs in systems.items()
-    }
+    by_seed = [
+        np.array([[row.prediction == row.label for row in run.rows] for run in runs])
+        for runs in systems.values()
+    ]
+
+    def result(hits: np.ndarray, members: list[int]) -> dict[str, Any]:
+        return {
+            "accuracy": float(hits.mean()),
+            "interval": accuracy_interval(hits.mean(0), dialogues[members]),
+            "deviation": float(hits.mean(1).std(ddof=1)) if len(hits) > 1 else None,
+        }
 
     def group(name: str, members: list[int], share: float = 1) -> dict[str, Any]:
-        accuracies = [
-            {
-                "accuracy": float(hits[members].mean()),
-                "interval": accuracy_interval(hits[members], dialogues[members]),
-            }
-            for hits in correct.values()
-        ]
-        return {"name": name, "count": len(members) * share, "systems": accuracies}
+        results = [result(hits[:, members], members) for hits in by_seed]
+        return {"name": name, "count": len(members) * share, "systems": results}
 
+    correct = {name: hits.mean(0) for name, hits in zip(systems, by_seed, strict=True)}
+    metrics = [[run.metrics for run in runs] for runs in systems.values()]
     return {
         "names": list(systems),
         "overall": group("All", list(range(len(dialogues)))),
-        "truncated": [max(run.metrics["truncated"] for run in runs) for runs in systems.values()],
+        "truncated": [max(each["truncated"] for each in seeds) for seeds in metrics],
+        "ties": [max(each["ties"] for each in seeds) for seeds in metrics],
+        "unfinished": [any(each.get("unfinished") for each in seeds) for seeds in metrics],
+        "steps": [[each["step"] for each in seeds if each.get("step")] for seeds in metrics],
+        "unseen": list(map(_unseen, metrics)),
         "comparisons": _comparisons(correct, dialogues) if paired else [],
         # The annotators' labels are pooled, so with two, each counts as half a question.
         **{
@@ -123,9 +130,20 @@ def _accuracies(
             for key, held in groups.items()
         },
         "calibration": {
-            name: calibration(*runs) for name, runs in systems.items() if runs[0].has_logits
+            name: calibration(*runs)
+            for name, runs in systems.items()
+            if all(run.has_probabilities for run in runs)
         },
     }
+
+
+def _unseen(seeds: Sequence[dict[str, Any]]) -> dict[str, float] | None:
+    """None if that part is unknown, or empty, or the whole."""
+    parts = [each.get("unseen", {"labelled": 0}) for each in seeds]
+    if not all(0 < part["labelled"] < seeds[0]["count"] for part in parts):
+        return None
+    accuracy = float(np.mean([part["accuracy"] for part in parts]))
+    return {"accuracy": accuracy, "count": parts[0]["labelled"]}
 
 
 def _comparisons(correct: Mapping[str, np.ndarray], dialogues: np.ndarray) -> list[dict[str, Any]]:
@@ -135,7 +153,10 @@ def _comparisons(correct: Mapping[str, np.ndarray], dialogues: np.ndarray) -> li
         for a, b in itertools.combinations(ranked, 2)
     ]
     corrected = holm([pair["p_value"] for pair in pairs])
-    return [pair | {"p_corrected": p} for pair, p in zip(pairs, corrected, strict=True)]
+    return [
+        pair | {"p_corrected": p, "significant": p < LEVEL}
+        for pair, p in zip(pairs, corrected, strict=True)
+    ]
 
 
 def calibration(*runs: Predictions) -> dict[str, Any]:

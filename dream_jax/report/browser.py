@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dream_jax.data.types import Question
+from dream_jax.data.types import Question, choose, leaders
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.evaluation.text_tables import NOT_TAKEN_AS_TEXT
 from dream_jax.lexical import scorer
 from dream_jax.lexical.views import views
 from dream_jax.report.analysis import Groups
@@ -33,21 +34,30 @@ def matched_windows(questions: Sequence[Question]) -> list[list[list[tuple[bool,
 
 def _answers(name: str, system: int, runs: Sequence[Predictions]) -> dict[str, Any]:
     """Several seeds show their mean, and choose by a vote in which that mean settles ties."""
-    learned = runs[0].has_logits
-    values, chosen = [], []
-    for rows in zip(*(run.rows for run in runs), strict=True):
+    learned = all(run.has_probabilities for run in runs)
+    values, chosen, evidence, tied, truncated = [], [], {}, [], []
+    for n, rows in enumerate(zip(*(run.rows for run in runs), strict=True)):
         pairs = zip(runs, rows, strict=True)
         mean = np.mean([run.probabilities(r) if learned else r.scores for run, r in pairs], axis=0)
-        votes = [row.prediction for row in rows]
-        chosen.append(max(sorted(votes), key=lambda option: (votes.count(option), mean[option])))
+        votes = np.bincount([row.prediction for row in rows], minlength=len(mean))
+        finalists = np.flatnonzero(votes == votes.max()).tolist()
+        order = [finalists.index(each) for each in rows[0].tie_order if each in finalists]
+        chosen.append(finalists[choose(mean[finalists].tolist(), order)])
         values.append([x if math.isfinite(x) else None for x in mean.round(4).tolist()])
+        # A seed's evidence is for its own choice.
+        if effects := [r.evidence for r in rows if r.evidence and r.prediction == chosen[-1]]:
+            evidence[n] = np.nan_to_num(np.mean(effects, axis=0).round(3)).tolist()
+        tied += [n] * any(len(leaders(row.scores)) > 1 for row in rows)
+        truncated += [n] * any(row.truncated for row in rows)
     return {
         "name": name,
         "system": system,
         "probabilities": learned,
         "values": values,
         "chosen": chosen,
-        "truncated": sorted({n for run in runs for n, row in enumerate(run.rows) if row.truncated}),
+        "evidence": evidence,
+        "tied": tied,
+        "truncated": truncated,
     }
 
 
@@ -65,6 +75,7 @@ def browser_data(lineup: Lineup, questions: Sequence[Question], groups: Groups) 
     return {
         "answers": systems,
         "members": groups,
+        "notTakenAsText": NOT_TAKEN_AS_TEXT.pattern,
         "dialogues": [
             {"id": each.id, "turns": [(turn.speaker, turn.text) for turn in each.turns]}
             for each in dialogues

@@ -15,15 +15,19 @@ from dream_jax.storage.runs import Run
 Records = Sequence[dict[str, Any]]
 
 
+def run_behind(predictions: Predictions, folder: epath.Path) -> Run:
+    """A run that was copied from another machine usually has its predictions inside it."""
+    path = files.as_path(predictions.metrics["checkpoint"]).parent.parent
+    around = Run(folder.parent)
+    return around if around.path.name == path.name and around.metrics_file.exists() else Run(path)
+
+
 def records(predictions: Predictions, folder: epath.Path) -> Records:
     """The log of the run behind the predictions in `folder`, if it can be found."""
     if "checkpoint" not in predictions.metrics or "average_of" in predictions.metrics:
         return []
-    run = files.as_path(predictions.metrics["checkpoint"]).parent.parent
-    # A run that was copied from another machine usually has its predictions inside it.
     try:
-        copied = folder.parent.name == run.name and Run(folder.parent).metrics()
-        return copied or Run(run).metrics()
+        return run_behind(predictions, folder).metrics()
     except (OSError, UserError) as error:
         warn(f"{predictions.name} has no training curves. {error}")
         return []

@@ -1,9 +1,7 @@
-"""Which runs a report compares, what they are called, and which are seeds of one system."""
+"""Which runs a report compares, and what they and their systems are called."""
 
 import itertools
-import json
 import re
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ from etils import epath
 
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.report.seeds import seed_groups
 from dream_jax.storage import files
 
 MAX_SYSTEMS = 100  # Every pair is tested and shown.
@@ -24,22 +23,30 @@ class Lineup:
     systems: dict[str, list[str]]  # The names of each system's runs: one, or one for each seed.
 
     @classmethod
-    def read(cls, given: Sequence[files.PathLike], split: str) -> "Lineup":
-        paths = list(dict.fromkeys(path for each in given for path in _folders(each, split)))
-        runs = list(map(_read, paths))
-        titles = zip((run.name + _plugins(run) for run in runs), paths, strict=True)
-        names = _distinct([(title, path.parts, str(path)) for title, path in titles])
-        groups = _seed_groups(runs)
+    def read(cls, given: Sequence[files.PathLike], split: str, data_hash: str) -> "Lineup":
+        paths = list(dict.fromkeys(p for each in given for p in _folders(each, split, data_hash)))
+        runs = list(map(Predictions.read, paths))
+        for path, run in zip(paths, runs, strict=True):
+            if run.metrics["data_hash"] != data_hash:
+                keys = filter(run.metrics.get, ("data", "split"))
+                flags = " ".join(f"--{key}={run.metrics[key]}" for key in keys)
+                raise UserError(
+                    f"{path} was scored on other questions: {flags}. Give the same "
+                    "here, or evaluate it again."
+                )
+        groups = list(itertools.islice(seed_groups(runs, paths), MAX_SYSTEMS + 1))
         if len(groups) > MAX_SYSTEMS:
             raise UserError(
-                f"That is {len(groups):,} systems, and a report holds up to {MAX_SYSTEMS}. "
+                f"A report holds up to {MAX_SYSTEMS} systems, and these are more. "
                 "Name fewer folders in --predictions."
             )
+        titles = zip((run.name + _suffix(run) for run in runs), paths, strict=True)
+        names = _distinct([(title, path.parts, str(path)) for title, path in titles])
         described = []
         for group in groups:
             parts = [paths[n].parts for n in group]
             common = [part for part in parts[0] if all(part in each for each in parts)]
-            name = _shared_name([runs[n].name for n in group]) + _plugins(runs[group[0]])
+            name = _shared_name([runs[n].name for n in group]) + _suffix(runs[group[0]])
             described.append((name, common, names[group[0]]))
         members = ([names[n] for n in group] for group in groups)
         return cls(
@@ -49,47 +56,24 @@ class Lineup:
         )
 
 
-def _folders(given: files.PathLike, split: str) -> list[epath.Path]:
-    """A predictions folder, or those inside it: a sweep's for the split, or one for each step."""
+def _folders(given: files.PathLike, split: str, data_hash: str) -> list[epath.Path]:
+    """A predictions folder, or those in it: named after the split, or else on these questions."""
     folder = files.as_path(given)
     if (folder / "metrics.json").exists() or not folder.is_dir():
         return [folder]
-    patterns = (f"{'*/' * depth}{split}/metrics.json" for depth in range(_DEPTH))
-    found = [path for pattern in patterns for path in folder.glob(pattern)]
-    found = found or list(folder.glob("*/metrics.json"))
-    return sorted((path.parent for path in found), key=lambda path: path.parts) or [folder]
+    found = [p for n in range(1, _DEPTH + 1) for p in folder.glob(f"{'*/' * n}metrics.json")]
+    chosen = [path for path in found if path.parent.name == split] or [
+        path for path in found if files.read_json(path).get("data_hash") == data_hash
+    ]
+    return sorted((path.parent for path in chosen or found), key=lambda p: p.parts) or [folder]
 
 
-def _read(folder: epath.Path) -> Predictions:
-    run = Predictions.read(folder)
-    if run.metrics["config"] == {"system": "ensemble", "mode": "mean"}:
-        run.metrics.setdefault("logits", True)  # Its scores are the logs of probabilities.
-    return run
-
-
-def _seed_groups(runs: Sequence[Predictions]) -> list[list[int]]:
-    """The places of the runs whose configs differ only in their seed and name."""
-    recipes = []
-    for n, run in enumerate(runs):
-        config = run.metrics["config"] | {"name": ""}
-        seed = config.pop("train.seed", None)
-        alone = seed is None or "average_of" in run.metrics  # That has its first member's config.
-        recipes.append((str(n) if alone else json.dumps(config, sort_keys=True), seed))
-    # Where one seed comes twice, these are several steps of each run, and a step is a system.
-    stepped = {recipe for (recipe, _), count in Counter(recipes).items() if count > 1}
-    groups, seen = defaultdict(list), set()
-    for n, (recipe, seed) in enumerate(recipes):
-        key = recipe, runs[n].metrics.get("step") if recipe in stepped else None
-        groups[n if (key, seed) in seen else key].append(n)
-        seen.add((key, seed))
-    return list(groups.values())
-
-
-def _plugins(run: Predictions) -> str:
-    """A run with a plug-in has its config's name, which alone would hide what is new in it."""
+def _suffix(run: Predictions) -> str:
+    """What the config's name would hide. As part of the name, it is in every table and plot."""
     entries = run.metrics["config"].get("plugins", "").split(",")
     stems = (entry.rpartition("@")[0].removesuffix(".py") for entry in entries)
-    return "".join(f" + {stem}" for stem in stems if stem and stem not in run.name.split())
+    plugins = "".join(f" + {stem}" for stem in stems if stem and stem not in run.name.split())
+    return plugins + (" [unfinished]" if run.metrics.get("unfinished") else "")
 
 
 def _shared_name(names: Sequence[str]) -> str:

@@ -1,5 +1,7 @@
 // One question as a card on the page, and many as a CSV file. A question is known by its place, n.
 const questionId = (n) => `${dialogues[questions[n].dialogue].id}/${questions[n].index + 1}`;
+const cardId = (n) => `card-${n}`;
+const opened = new Set(); // The cards that show every system.
 const isRight = (system, n) => system.chosen[n] === questions[n].label;
 const letter = (option) => (option < 26 ? String.fromCharCode(65 + option) : String(option + 1));
 const typesOf = (n) => Object.keys(members.by_type).filter((name) => groups.get(groupName("by_type", name)).has(n));
@@ -8,45 +10,60 @@ function answerTable(n, shown) {
   const { options } = questions[n];
   return table(["", ...options.map((_, option) => letter(option))], shown.map((system) => {
     const right = system.seeds?.filter((seed) => isRight(seed, n)).length;
-    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.truncated.includes(n) && "dialogue cut"];
+    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.tied.includes(n) && "tied", system.truncated.includes(n) && "dialogue cut"];
     return [[label(system), " ", element("small", "", notes.filter(Boolean).join(", "))], ...system.values[n].map((value, option) => element("span",
       system.chosen[n] === option ? `value ${isRight(system, n) ? "right" : "wrong"}` : "value",
       value === null ? "–" : system.probabilities ? `${Math.round(100 * value)}%` : value.toFixed(2)))];
   }), "answers");
 }
 
+// Each turn, shaded by its part in the choice of `explained`, if a system has evidence.
+function dialogueOf(n, explained, marked) {
+  const evidence = explained?.evidence[n], most = Math.max(1e-9, ...(evidence ?? []).map(Math.abs));
+  const turns = dialogues[questions[n].dialogue].turns.map(([speaker, text], turn) => {
+    const node = element("p", speaker && speaker === questions[n].target ? "target" : "", speaker ? element("b", "", marked(`${speaker}: `)) : [], marked(text));
+    if (!evidence) return node;
+    const effect = evidence[turn];
+    node.prepend(element("small", "effect", `${effect < 0 ? "−" : "+"}${Math.abs(effect).toFixed(2)}`));
+    return tinted(node, effect < 0 ? "behind" : "accent", (0.3 * Math.abs(effect)) / most);
+  });
+  const caption = evidence ? element("p", "note", label(explained), ` chose ${letter(explained.chosen[n])}. Each turn shows what it adds to that option's lead.`) : [];
+  return element("div", "", caption, element("div", "dialogue", turns));
+}
+
 // `picked` come first. With many systems, the others wait behind a button.
-function card(n, picked) {
-  const question = questions[n], dialogue = dialogues[question.dialogue];
+function card(n, picked, search) {
+  const question = questions[n], dialogue = dialogues[question.dialogue], marked = (text) => withHits(text, search);
   const self = link({ ...NO_FILTERS, system: view.system, against: view.against, question: questionId(n), section: "questions" },
-    `Dialogue ${dialogue.id}, question ${question.index + 1}`);
+    "Dialogue ", marked(dialogue.id), `, question ${question.index + 1}`);
   const tags = typesOf(n);
   if (systems.length > 2) tags.push(`${systems.filter((each) => isRight(each, n)).length} of ${systems.length} systems right`);
-  const turns = dialogue.turns.map(([speaker, text]) =>
-    element("p", speaker === question.target ? "target" : "", speaker ? element("b", "", `${speaker}: `) : [], text));
   const options = question.options.map((text, option) => {
     const isAnswer = option === question.label;
-    const words = question.windows[option].flatMap(([matches, run]) => [matches ? element("mark", "", run) : run, " "]);
+    const words = question.windows[option].flatMap(([matches, run]) => [matches ? element("u", "", run) : run, " "]);
     return element("div", isAnswer ? "option answer" : "option", element("b", "", letter(option)),
-      element("div", "", element("p", "", text, isAnswer ? " ✓" : ""), element("p", "window", words)));
+      element("div", "", element("p", "", marked(text), isAnswer ? " ✓" : ""), element("p", "window", words)));
   });
   const all = [...new Set([...picked, ...systems])];
-  const first = systems.length <= FEW ? all : picked.length ? picked : all.slice(0, 3);
+  const first = systems.length <= FEW || opened.has(n) ? all : picked.length ? picked : all.slice(0, 3);
   const scores = element("div", "", answerTable(n, first));
   if (first.length < all.length) {
     const more = element("button", "quiet", `Show all ${systems.length} systems`);
-    more.addEventListener("click", () => scores.replaceChildren(answerTable(n, all)));
+    more.addEventListener("click", () => {
+      opened.add(n);
+      scores.replaceChildren(answerTable(n, all));
+      focusOn(scores);
+    });
     scores.append(more);
   }
-  return element("article", "", element("div", "tags", self, tags.map((tag) => element("span", "", tag))),
-    element("div", "dialogue", turns), element("div", "", element("h3", "", question.text), options, scores));
+  const explained = (picked.length ? picked : systems).find((each) => each.evidence[n]);
+  return withProperties(element("article", "", element("div", "tags", self, tags.map((tag) => element("span", "", tag))),
+    dialogueOf(n, explained, marked), element("div", "", element("h3", "", marked(question.text)), options, scores)), { id: cardId(n) });
 }
 
-// A spreadsheet would run text that starts like a formula, so such text gains an apostrophe.
-function csvCell(value) {
-  if (typeof value === "number") return value;
-  return `"${value.replace(/^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])/, "'").replaceAll('"', '""')}"`;
-}
+// Text that a spreadsheet would run, or take for a number or a date, gains an apostrophe.
+const NOT_TAKEN_AS_TEXT = new RegExp(`^(?:${notTakenAsText})`, "i");
+const csvCell = (value) => (typeof value === "number" ? value : `"${NOT_TAKEN_AS_TEXT.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`);
 
 function saveCsv(found, picked) {
   const shown = [...new Set([...picked, ...systems])];

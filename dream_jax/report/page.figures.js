@@ -25,7 +25,7 @@ function plot(name, alt) {
     if (shown !== kept) image.src = `data:image/svg+xml,${encodeURIComponent(svg.replace("</svg>", `${style}</svg>`))}`;
     shown = kept;
   });
-  return element("div", width > 900 ? "scroll plot wide" : "scroll plot", image);
+  return scroller(width > 900 ? "plot wide" : "plot", image);
 }
 
 function section(id, title, note, ...parts) {
@@ -45,31 +45,41 @@ function showVerdict() {
   byId("title").append(`${source}${counted(figures.questions, "question")} on ${counted(figures.dialogues, "dialogue")}`);
   const say = (...parts) => byId("verdict").append(...parts);
   say(element("b", "", best.name), ` scores ${percent(best.accuracy)}%${best.spread ? `, the mean of ${best.seeds.length} seeds` : ""}.`);
+  if (figures.unfinished.some(Boolean)) byId("unfinished").hidden = false;
   if (!second) return;
   const lead = comparison(best, second), each = (system) => system.spread?.accuracies ?? [system.accuracy];
   say(" Its ", questionsLink({ system: best.name, against: second.name }, `lead of ${percent(lead.difference)} points over ${second.name}`),
-    ` ${isClear(lead) ? "is unlikely to be" : "could be"} chance (${systems.length > 2 ? "corrected " : ""}${pEquals(lead.p_corrected)}).`);
-  if (isClear(lead) && Math.min(...each(best)) <= Math.max(...each(second))) say(" Yet their seeds overlap, so other seeds could reverse it.");
+    ` ${lead.significant ? "is unlikely to be" : "could be"} chance (${systems.length > 2 ? "corrected " : ""}${pEquals(lead.p_corrected)}).`);
+  if (lead.significant && Math.min(...each(best)) <= Math.max(...each(second))) say(" Yet their seeds overlap, so other seeds could reverse it.");
 }
 
 function showAccuracy() {
+  const listed = (system, outcome) => (system[outcome].length ? questionsLink({ system: system.name, outcome }, count(system[outcome].length)) : "");
+  const steps = (all) => (all.length ? element("span", "steps", new Set(all).size > 1 ? all.join(", ") : all[0]) : "");
+  const unseen = (part) => (part ? [percent(part.accuracy), element("small", "", ` of ${count(part.count)}`)] : "");
   const rows = systems.map((each) => [
     toggle(each),
     questionsLink({ system: each.name }, element("b", "", percent(each.accuracy))),
     each.spread ? withProperties(element("span", "", `± ${percent(each.spread.deviation)}`), { title: each.spread.accuracies.map(percent).join(", ") }) : "",
     each.seeds.length || "",
     range(each.interval),
-    each.truncated.length ? questionsLink({ system: each.name, outcome: "truncated" }, count(each.truncated.length)) : "",
+    unseen(figures.unseen[each.system]),
+    steps(figures.steps[each.system]),
+    listed(each, "tied"),
+    listed(each, "truncated"),
   ]);
   const notes = [
     "Intervals are 95%, and allow for questions that share a dialogue.",
     figures.seeds.length && "Runs that differ only by seed are one system, shown by their mean, and the spread is their standard deviation. Each seed is a tick in the plot.",
+    figures.unseen.some(Boolean) && "Unseen is the accuracy on the questions whose dialogue does not recur in the training split.",
+    figures.steps.flat().length && "Step is the checkpoint that was scored.",
+    figures.ties.some(Boolean) && "Ties counts the questions on which options shared the top score, so that a lot chose among them.",
     figures.truncated.some(Boolean) && "Cut counts the questions whose dialogue was too long to read whole.",
     "Click any accuracy for its questions.",
     systems.length > 1 && "Click a name to highlight it in every plot.",
   ];
   section("accuracy", "Accuracy", notes.filter(Boolean).join(" "),
-    systemTable(["System", "Accuracy (%)", "Spread", "Seeds", "Interval", "Cut"], rows), plot("accuracy", "Each system's accuracy"));
+    systemTable(["System", "Accuracy (%)", "Spread", "Seeds", "Interval", "Unseen (%)", "Step", "Ties", "Cut"], rows), plot("accuracy", "Each system's accuracy"));
 }
 
 function showSignificance() {
@@ -80,16 +90,15 @@ function showSignificance() {
     const pair = comparison(a, b), ahead = pair.better === a.name;
     const text = `${pair.difference ? (ahead ? "+" : "−") : ""}${percent(pair.difference)}`;
     const title = `${pair.better} over ${pair.worse}: ${range(pair.interval)}, corrected ${pEquals(pair.p_corrected)}`;
-    const strength = isClear(pair) ? 0.16 + (0.3 * pair.difference) / widest : 0;
-    return shaded(ahead ? "accent" : "behind", strength, withProperties(compared(a, b, text), { title, className: isClear(pair) ? "" : "soft" }));
+    const strength = pair.significant ? 0.16 + (0.3 * pair.difference) / widest : 0;
+    return shaded(ahead ? "accent" : "behind", strength, withProperties(compared(a, b, text), { title, className: pair.significant ? "" : "soft" }));
   }
   const matrix = () => table(
-    ["Lead of the row over the column", ...systems.map((each, n) =>
-      withProperties(element("span", "", mark(each), systems.length > FEW ? n + 1 : each.name), { title: each.name }))],
-    systems.map((a, n) => [[systems.length > FEW ? element("span", "rank", n + 1) : "", toggle(a)], ...systems.map((b) => cell(a, b))]),
-    `wide grid ${systems.length > FEW ? "dense" : ""}`);
+    ["Lead of the row over the column", ...systems.map(label)],
+    systems.map((a) => [toggle(a), ...systems.map((b) => cell(a, b))]),
+    `wide grid matrix ${systems.length > FEW ? "dense" : ""}`);
   const list = systemTable(["System", "Over", "Lead", "Interval", "p", "Corrected p"], pairs.map((each) => {
-    const [a, b] = [each.better, each.worse].map(named), p = (value) => element(isClear(each) ? "b" : "span", "", pValue(value));
+    const [a, b] = [each.better, each.worse].map(named), p = (value) => element(each.significant ? "b" : "span", "", pValue(value));
     return [label(a), label(b), compared(a, b, percent(each.difference)), range(each.interval),
       ...(pairs.length > 1 ? [pValue(each.p_value), p(each.p_corrected)] : [p(each.p_value), ""])];
   }), "slim pairs");

@@ -1,7 +1,7 @@
 // The data, and the pieces that every section is built from.
 // All text enters the page through append(), as text and never as markup.
 const byId = (id) => document.getElementById(id);
-const { figures, looks, plots, answers, members, dialogues, questions } = JSON.parse(byId("data").textContent);
+const { figures, looks, plots, answers, members, dialogues, questions, notTakenAsText } = JSON.parse(byId("data").textContent);
 const FEW = 7; // With more systems than this, the page shows less of each at first.
 
 // Best first. Each has its accuracy and its answers, and `seeds` has the answers of each seed.
@@ -9,7 +9,6 @@ const systems = answers
   .map((each, n) => ({ ...each, ...figures.overall.systems[n], spread: figures.seeds.find((s) => s.system === each.name) }))
   .sort((a, b) => b.accuracy - a.accuracy);
 const isLong = (system) => system.name.length > 24; // As a sweep's names are.
-document.body.classList.toggle("long", systems.some(isLong));
 const systemsAndSeeds = systems.flatMap((each) => [each, ...each.seeds]);
 const named = (name) => systemsAndSeeds.find((each) => each.name === name);
 const comparison = (a, b) =>
@@ -20,13 +19,12 @@ const groupName = (key, name) => `${DIVISIONS[key]}: ${name}`;
 const groups = new Map(Object.keys(DIVISIONS).flatMap((key) =>
   Object.entries(members[key]).map(([name, held]) => [groupName(key, name), new Set(held)])));
 
-const percent = (x) => (100 * x).toFixed(1);
+const percent = (x) => (100 * x - ((100 * x) % 1 === 0.25 ? 0.01 : 0)).toFixed(1); // Halves go to even, as in the files.
 const range = ([low, high]) => `${percent(low)} to ${percent(high)}`;
 const count = (n) => n.toLocaleString("en");
 const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const pValue = (p) => (p < 0.001 ? "< 0.001" : p.toFixed(3));
 const pEquals = (p) => `p ${p < 0.001 ? "" : "= "}${pValue(p)}`;
-const isClear = (pair) => pair.p_corrected < 0.05;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -36,6 +34,24 @@ function element(tag, className, ...children) {
 }
 
 const withProperties = Object.assign;
+
+// Tab goes on from here.
+function focusOn(node) {
+  if (node && node.tabIndex < 0) node.tabIndex = -1;
+  node?.focus({ preventScroll: true });
+}
+
+// What is too wide scrolls, under a line that says so for as long as some of it is out of sight.
+function scroller(className, content) {
+  const cue = element("p", "cue"), pane = element("div", "scroll", content);
+  function update() {
+    const hidden = pane.scrollWidth - pane.clientWidth;
+    cue.textContent = hidden < 2 ? "" : hidden - pane.scrollLeft < 2 ? "← Scroll back for more" : "Scroll sideways for more →";
+  }
+  pane.addEventListener("scroll", update);
+  new ResizeObserver(() => requestAnimationFrame(update)).observe(pane);
+  return element("div", `frame ${className}`, cue, pane);
+}
 
 function mark({ system }) {
   const [colour, glyph] = looks[system], node = element("span", "mark");
@@ -51,11 +67,14 @@ const label = (system) => element("span", "name", mark(system), system.name.spli
 function table(header, rows, className = "") {
   const row = (tag, cells) => element("tr", "", cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : element(tag, "", cell))));
   const body = element("tbody", "", rows.map((cells) => row("td", cells)));
-  return element("div", `scroll ${className}`, element("table", "", element("thead", "", header.length ? row("th", header) : []), body));
+  const node = element("table", "", element("thead", "", row("th", header)), body);
+  node.style.setProperty("--columns", header.length);
+  return scroller(className, node);
 }
 
-function shaded(colour, strength, ...children) {
-  const cell = element("td", "cell", ...children);
-  cell.style.background = `color-mix(in srgb, var(--${colour}) ${Math.round(100 * strength)}%, white)`;
-  return cell;
+function tinted(node, colour, strength) {
+  node.style.background = `color-mix(in srgb, var(--${colour}) ${Math.round(100 * strength)}%, white)`;
+  return node;
 }
+
+const shaded = (colour, strength, ...children) => tinted(element("td", "cell", ...children), colour, strength);

@@ -1,4 +1,4 @@
-"""Writes the report: one page that needs no other file, with its figures and plots beside it."""
+"""Writes the report: one page that needs no other file, and its plots and tables beside it."""
 
 import base64
 import hashlib
@@ -12,68 +12,58 @@ from etils import epath
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError
-from dream_jax.report import looks, plots
+from dream_jax.report import looks, plots, tables
 from dream_jax.report.analysis import analyse, question_groups
 from dream_jax.report.browser import browser_data
 from dream_jax.report.lineup import Lineup
 from dream_jax.storage import files, outputs
 
-FORMAT_VERSION = 2  # Version 1 had no `systems`, and left no mark in its plots.
+FORMAT_VERSION = 2
 
-_SCRIPTS = ("parts", "view", "figures", "cards", "questions")  # Each uses those before it.
+_SCRIPTS = ("parts", "view", "search", "figures", "cards", "questions")  # Each uses those before.
+_KINDS = {"svg": "plot", "pdf": "plot", "tex": "latex", "csv": "report table"}
 
 
 def write_report(
     folders: Sequence[files.PathLike], data: str, split: str, output: files.PathLike
 ) -> None:
-    lineup, questions = Lineup.read(folders, split), sources.load_questions(data, split)
+    questions = sources.load_questions(data, split)
     sources.require_answers(questions, data, "A report needs every answer.")
-    expected = data_hash(questions)
-    for name, run in lineup.runs.items():
-        if run.metrics["data_hash"] != expected:
-            raise UserError(
-                "{} was scored on other questions: --data={data} --split={split}. Give the same "
-                "here, or evaluate it again.".format(name, **run.metrics)
-            )
-    page = files.as_path(output)
-    json_file, plot_files = _claim(page)
+    lineup, page = Lineup.read(folders, split, data_hash(questions)), files.as_path(output)
+    beside = _claim(page)
     annotations = sources.load_annotations(data, split) if sources.available_splits(data) else []
     groups = question_groups(questions, annotations)
     figures = analyse(lineup, questions, groups, len(annotations))
-    drawn = plots.draw(figures)
+    shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
+    made = plots.draw(figures) | tables.written(shown)
     content = {
-        # The page shows systems, and leaves the figures of single runs to the JSON file.
-        "figures": figures | figures["systems"] | {"systems": None, "curves": None},
+        "figures": shown | {"systems": None, "curves": None},
         "looks": [(e.colour, e.glyph) for e in looks.assign(list(lineup.systems)).values()],
-        "plots": {name: plot.decode() for name, plot in drawn.items() if name.endswith(".svg")},
+        "plots": {name: plot.decode() for name, plot in made.items() if name.endswith(".svg")},
         **browser_data(lineup, questions, groups),
     }
-    for path in plot_files:
-        if path.name in drawn:
-            with files.replacing(path) as scratch:
-                scratch.write_bytes(drawn[path.name])
-        else:  # An earlier report's plot would pass for this one's.
+    for path in beside:
+        if path.name in made:
+            files.write_bytes(path, made[path.name])
+        else:  # An earlier report's would pass for this one's.
             path.unlink(missing_ok=True)
-    files.write_json(json_file, {"report_format_version": FORMAT_VERSION} | figures)
+    files.write_json(page.with_suffix(".json"), {"report_format_version": FORMAT_VERSION} | figures)
     files.write_text(page, _render(content))
 
 
-def _claim(page: epath.Path) -> tuple[epath.Path, list[epath.Path]]:
-    """The JSON file and the plots that go with a page, if all are free or an earlier report's."""
+def _claim(page: epath.Path) -> list[epath.Path]:
+    """The plots and tables that go with a page, if all its files are free or a report's."""
     if page.suffix not in (".html", ".htm"):
         raise UserError(f"--output must end in .html, and is {page}.")
-    outputs.claim(page, "<title>dream_jax report</title>")
-    json_file, folder = page.with_suffix(".json"), page.with_name(f"{page.stem}_plots")
-    outputs.check_ours(json_file, outputs.json_opening("report_format_version"))
-    unmarked = json_file.exists() and '"report_format_version": 1,' in json_file.read_text()
-    mark = b"Matplotlib" if unmarked else plots.CREATOR.encode()
-    plot_files = [folder / f"{name}.{kind}" for name in plots.NAMES for kind in plots.KINDS]
-    for path in plot_files:
-        # A PDF keeps its metadata at its end, so the whole file is searched.
-        if not (path.exists() and not path.is_dir() and mark in path.read_bytes()):
-            outputs.check_ours(path, plots.CREATOR)
-    outputs.claim_folder(folder)
-    return json_file, plot_files
+    outputs.claim(page, "report page")
+    outputs.check_ours(page.with_suffix(".json"), "report")
+    folders = {f"{page.stem}_plots": plots.FILES, f"{page.stem}_tables": tables.FILES}
+    paths = [page.parent / folder / name for folder, names in folders.items() for name in names]
+    for path in paths:
+        outputs.check_ours(path, _KINDS[path.suffix[1:]])
+    for folder in folders:
+        outputs.claim_folder(page.parent / folder)
+    return paths
 
 
 def _render(content: dict[str, object]) -> str:

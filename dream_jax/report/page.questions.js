@@ -1,10 +1,10 @@
 // The question browser: its filters, the counts of two systems' outcomes, and the list.
 const PAGE = 20;
-const searchable = (text) => text.toLowerCase().replaceAll("’", "'");
-const spoken = dialogues.map((each) => searchable(each.turns.map((turn) => turn.join(": ")).join(" ")));
-const asked = questions.map((each, n) => searchable([questionId(n), each.text, ...each.options].join(" ")));
+// No phrase matches across a null, so each lies in one piece of a card, where it can be marked.
+const spoken = dialogues.map((each) => each.turns.map((turn) => turn.join(": \0")).join("\0"));
+const asked = questions.map((each, n) => [questionId(n), each.text, ...each.options].join("\0"));
 const WORDS = ["right", "wrong"];
-let found = [], picked = [];
+let found = [], picked = [], search = [];
 
 // Each outcome's title and test, by its name in the address. Systems `a` and `b` may be missing.
 function outcomesFor(a, b) {
@@ -18,14 +18,17 @@ function outcomesFor(a, b) {
     }
   }
   for (const word of a ? WORDS : []) outcomes.push([word, `${one} is ${word}`, (n) => is(a, word, n)]);
-  if (systems.length > 1) {
+  const among = b ? [a, b] : systems, which = b ? " (of the two)" : a ? ` (of all ${systems.length})` : "";
+  if (among.length > 1) {
     outcomes.push(
-      ["some-wrong", "Some system is wrong", (n) => systems.some((each) => !isRight(each, n))],
-      ["all-wrong", "Every system is wrong", (n) => systems.every((each) => !isRight(each, n))],
-      ["disagree", "Systems disagree", (n) => systems.some((each) => each.chosen[n] !== systems[0].chosen[n])]);
+      ["some-wrong", `Some system is wrong${which}`, (n) => among.some((each) => !isRight(each, n))],
+      ["all-wrong", `Every system is wrong${which}`, (n) => among.every((each) => !isRight(each, n))],
+      ["disagree", `Systems disagree${which}`, (n) => among.some((each) => each.chosen[n] !== among[0].chosen[n])]);
   }
-  const cut = new Set((a ? [a] : systems).flatMap((each) => each.truncated));
-  if (cut.size) outcomes.push(["truncated", `${one ?? "Some system"} read a cut dialogue`, (n) => cut.has(n)]);
+  for (const [key, what] of [["tied", "had a tie"], ["truncated", "read a cut dialogue"]]) {
+    const held = new Set((a ? [a] : systems).flatMap((each) => each[key]));
+    if (held.size) outcomes.push([key, `${one ?? "Some system"} ${what}`, (n) => held.has(n)]);
+  }
   return new Map(outcomes.map(([key, title, test]) => [key, { title, test }]));
 }
 
@@ -34,10 +37,10 @@ function countsTable(a, b, outcomes, places) {
     const { title, test } = outcomes.get(key), isOn = view.outcome === key;
     const target = link({ outcome: isOn ? "" : key, question: "" }, count(places.filter(test).length));
     target.setAttribute("aria-current", isOn);
-    return element("td", "cell", withProperties(target, { title }));
+    return element("td", "cell", withProperties(target, { title, id: `count-${key}` }));
   }
   const heading = (system, word) => element("span", "", label(system), " is ", element("b", word, word));
-  if (!b) return table(WORDS.map((word) => heading(a, word)), [WORDS.map(cell)], "counts");
+  if (!b) return table(["", ...WORDS.map((word) => heading(a, word))], [["", ...WORDS.map(cell)]], "counts");
   return table(["", ...WORDS.map((word) => heading(b, word))],
     WORDS.map((first) => [heading(a, first), ...WORDS.map((second) => cell(`${first}-${second}`))]), "counts");
 }
@@ -47,23 +50,37 @@ function remarks(a, b) {
   const corrected = figures.comparisons.length > 1 ? `, or ${pValue(pair?.p_corrected ?? 1)} corrected for ${figures.comparisons.length} pairs` : "";
   return [
     pair && `Over all questions, ${pair.better} leads by ${percent(pair.difference)} points (${range(pair.interval)}). ` +
-      `That ${isClear(pair) ? "is unlikely to be" : "could be"} chance: ${pEquals(pair.p_value)}${corrected}.`,
+      `That ${pair.significant ? "is unlikely to be" : "could be"} chance: ${pEquals(pair.p_value)}${corrected}.`,
     picked.some((each) => each.seeds?.length) && "Here a system with seeds answers by their vote, so its counts can differ from its mean accuracy.",
     view.group.startsWith(DIVISIONS.by_type) && "A question is listed if any annotator gave it this type, so there can be more than the table's n.",
   ].filter(Boolean).map((text) => element("p", "", text));
 }
 
-function showCards(upTo) {
-  const list = byId("list");
-  list.append(...found.slice(list.childElementCount, upTo).map((n) => card(n, picked)));
-  byId("more").hidden = list.childElementCount === found.length;
+// Adds the found questions from one place up to another, before or after those that are shown.
+function addCards(side, from, to) {
+  const cards = found.slice(from, to).map((n) => card(n, picked, search)), shown = history.state.cards ?? [from, to];
+  byId("list")[side](...cards);
+  keep({ cards: [Math.min(from, shown[0]), Math.max(to, shown[1])] });
+  byId("earlier").hidden = !history.state.cards[0];
+  byId("more").hidden = history.state.cards[1] >= found.length;
+  for (const hit of cards.map((each) => each.querySelector(".dialogue .hit")).filter(Boolean)) {
+    const pane = hit.closest(".dialogue");
+    pane.scrollTop = hit.offsetTop - pane.clientHeight / 2;
+  }
+  return cards;
+}
+
+function readOn(node) {
+  focusOn(node);
+  node.scrollIntoView({ block: "nearest" });
 }
 
 function renderQuestions() {
   const a = named(view.system) ?? (systems.length === 1 ? systems[0] : undefined), b = a && named(view.against);
-  const outcomes = outcomesFor(a, b), group = groups.get(view.group), terms = searchable(view.search).split(/\s+/);
+  const outcomes = outcomesFor(a, b), group = groups.get(view.group);
+  search = searchFor(view.search);
   const places = [...questions.keys()].filter((n) => (!group || group.has(n)) &&
-    terms.every((term) => asked[n].includes(term) || spoken[questions[n].dialogue].includes(term)));
+    search.every((term) => term.test(asked[n]) || term.test(spoken[questions[n].dialogue])));
   const outcome = outcomes.has(view.outcome) ? view.outcome : "";
   found = places.filter((n) => outcomes.get(outcome).test(n) && (!view.question || questionId(n) === view.question));
   picked = [a, b].filter(Boolean);
@@ -80,7 +97,9 @@ function renderQuestions() {
   byId("clear").hidden = FILTERS.every((key) => !view[key]);
   byId("save").disabled = !found.length;
   byId("list").replaceChildren();
-  showCards(history.state?.cards ?? PAGE);
+  // A new list opens at the card that was being read, if it still has it.
+  const read = Math.max(0, found.findIndex((n) => cardId(n) === history.state.place?.id));
+  addCards("append", ...(history.state.cards ?? [read, read + PAGE]));
 }
 
 for (const [id, none] of [["system", "Choose a system"], ["against", "Compare with…"]]) {
@@ -97,11 +116,17 @@ for (const key of ["search", "group", "system", "against", "outcome"]) {
     go(next, { typing: key === "search" });
   });
 }
-byId("clear").changes = NO_FILTERS;
+// From one question's own view, the whole list opens around it.
+const onlyCard = () => (view.question && found.length ? { place: placeOf(byId(cardId(found[0]))) } : {});
+withProperties(byId("clear"), { changes: NO_FILTERS, state: onlyCard });
 byId("save").addEventListener("click", () => saveCsv(found, picked));
 byId("more").addEventListener("click", () => {
-  history.replaceState({ ...history.state, cards: byId("list").childElementCount + PAGE }, "");
-  showCards(history.state.cards);
+  const [, to] = history.state.cards;
+  readOn(addCards("append", to, to + PAGE)[0]);
+});
+byId("earlier").addEventListener("click", () => {
+  const [from] = history.state.cards;
+  readOn(addCards("prepend", Math.max(0, from - PAGE), from).at(-1));
 });
 renderers.push(renderQuestions);
 arrive();

@@ -1,9 +1,10 @@
 // The view lives in the address, as #SECTION?KEY=VALUE&..., so it can be reloaded, shared and left with Back.
 // What an address holds is only ever compared with the report's own names, or shown as text.
+// The reader's place lives in the history's state. The browser cannot restore it, as the list is built anew.
 const FILTERS = ["search", "group", "system", "against", "outcome", "question"];
 const NO_FILTERS = Object.fromEntries(FILTERS.map((key) => [key, ""]));
 const renderers = [];
-let view;
+let view, scrolling;
 
 function readAddress() {
   const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s), values = new URLSearchParams(query);
@@ -25,36 +26,57 @@ function link(changes, ...children) {
 }
 
 const questionsLink = (filters, ...children) => link({ ...NO_FILTERS, ...filters, section: "questions" }, ...children);
+const keep = (state) => history.replaceState({ ...history.state, ...state }, "");
+const placeOf = (node) => ({ id: node.id, top: node.getBoundingClientRect().top });
+
+// The place is the section or the card at the top of the window.
+function keepPlace() {
+  const passed = [...document.querySelectorAll("section, article")].findLast((each) => each.getBoundingClientRect().top < 60);
+  keep({ place: placeOf(passed ?? byId("top")), link: [...document.links].indexOf(document.activeElement) });
+}
 
 function render() {
   view = readAddress();
   for (const each of renderers) each();
-  for (const each of document.links) if (each.changes) each.href = address(each.changes);
+  for (const each of [...document.links].filter((each) => each.changes)) {
+    const next = address(each.changes);
+    if (each.getAttribute("href") !== next) each.href = next; // Each write costs a restyling.
+  }
+  const { place } = history.state, node = byId(place?.id) ?? byId(view.section);
+  if (place && node?.id === place.id) scrollBy(0, placeOf(node).top - place.top);
+  else node?.scrollIntoView();
+  return node;
 }
 
-// Keystrokes in a row are one step in the history.
-function go(changes, { typing = false } = {}) {
-  const next = address(changes), again = next === location.hash || (typing && history.state?.typing);
-  history[again ? "replaceState" : "pushState"]({ typing }, "", next);
-  render();
+// Stays at the reader's place, unless `state` says otherwise. Keystrokes in a row are one step in the history.
+function go(changes, state = {}) {
+  keepPlace();
+  const { place, cards, typing } = history.state, next = address(changes), { id } = document.activeElement;
+  const sameList = FILTERS.every((key) => (changes[key] ?? view[key]) === view[key]);
+  const again = next === location.hash || (typing && state.typing);
+  history[again ? "replaceState" : "pushState"]({ place, cards: sameList ? cards : undefined, ...state }, "", next);
+  const node = render();
+  const control = byId(id); // It may have been built anew, or have hidden itself.
+  focusOn("place" in state ? node : control?.hidden ? control.previousElementSibling : control);
 }
 
-const scrollToSection = () => byId(view.section)?.scrollIntoView();
-
-// The browser itself scrolls back to where a visited view was left.
 function arrive() {
-  const visited = history.state !== null;
-  history.replaceState({ ...history.state, typing: false }, "");
-  render();
-  if (!visited) scrollToSection();
+  keep({ typing: false });
+  const node = render();
+  if (location.hash || history.state.link >= 0) focusOn(document.links[history.state.link] ?? node);
 }
 
 view = readAddress();
+history.scrollRestoration = "manual";
 addEventListener("popstate", arrive);
+addEventListener("beforeunload", keepPlace);
+addEventListener("scroll", () => {
+  clearTimeout(scrolling);
+  scrolling = setTimeout(keepPlace, 200); // Browsers limit how often the history may be written.
+});
 addEventListener("click", (event) => {
-  const { changes } = event.target.closest("a") ?? {};
-  if (!changes || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const target = event.target.closest("a");
+  if (!target?.changes || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(changes);
-  if (changes.section) scrollToSection();
+  go(target.changes, target.changes.section ? { place: undefined, cards: undefined } : target.state?.());
 });

@@ -15,9 +15,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from dream_jax.report import looks
 from dream_jax.report.looks import GREY, Look
 
-CREATOR = "dream_jax report"  # In each file's metadata, so that we know our own.
-NAMES = ("accuracy", "by_type", "by_turns", "calibration", "curves")
-KINDS = ("svg", "pdf")
+_CREATOR = "dream_jax report"  # In each file's metadata, so that we know our own.
+_NAMES = ("accuracy", "by_type", "by_turns", "calibration", "curves")
+_KINDS = ("svg", "pdf")
+FILES = [f"{name}.{kind}" for name in _NAMES for kind in _KINDS]
 
 _FEW = 7  # Up to here systems stand side by side in a group. More get a named row each.
 _MIN_BIN = 10
@@ -166,8 +167,8 @@ def draw(figures: Figures) -> dict[str, bytes]:
     with matplotlib.rc_context(looks.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, figure in _all_plots(figures):
-            for kind in KINDS:
-                figure.savefig(buffer := io.BytesIO(), format=kind, metadata={"Creator": CREATOR})
+            for kind in _KINDS:
+                figure.savefig(buffer := io.BytesIO(), format=kind, metadata={"Creator": _CREATOR})
                 drawn[f"{name}.{kind}"] = buffer.getvalue()
                 figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
     return drawn

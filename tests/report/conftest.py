@@ -1,9 +1,11 @@
 import shutil
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import dream_jax
+from dream_jax.data.types import Answer
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report.page import write_report
 from dream_jax.workflows.sweep import sweep
@@ -63,6 +65,39 @@ def report(tmp_path_factory, tiny_run):
 
 
 @pytest.fixture(scope="package")
+def crowd(tmp_path_factory):
+    """36 systems with a sweep's long names, and made-up answers. System n is of step 10 n + 10.
+
+    System 0 is the best, and has evidence and an unseen part. 1 is unfinished, and 2 always ties.
+    """
+    folder, rng = tmp_path_factory.mktemp("crowd"), np.random.default_rng(0)
+    said = ["The party is over.", "I like art.", "Art, like I said.", "It's 我喜欢艺术."]
+    asked = [("May 3", "007", "1-2", "第3个"), ("Which artist?", "TRUE", "Two words", "3 cats")]
+    questions = []
+    for n in range(40):
+        turns = [*["W: Go on."] * (40 if n == 1 else n % 12 + 1), f"M: {said[n % 4]}"]
+        questions += helpers.questions(turns, *asked, name=f"d{n}")
+    helpers.write_dream(folder / "dev.json", questions)
+    runs = {}
+    for n in range(36):
+        scores = rng.normal([9 if n == 0 else n / 20, 0, 0], size=(80, 3))
+        answers = [Answer(tuple(each * (n != 2))) for each in scores]
+        about = {"name": f"cpu model.lora_rank={n} train.learning_rate=0.001", "data": "crowd"}
+        about |= {"step": 10 * n + 10, "logits": n != 2, "config": {"system": "decoder"}}
+        if n == 0:
+            effects = ([-0.5, *[0] * (len(q.dialogue.turns) - 2), 2] for q in questions)
+            wrong = [Answer((0, 1, 0))] * 6
+            pairs = zip([*answers[:74], *wrong], effects, strict=True)
+            answers = [Answer(answer.scores, evidence=each) for answer, each in pairs]
+        about |= {"unfinished": True} if n == 1 else {}
+        seen = [k < 20 for k in range(80)] if n == 0 else None
+        runs[n] = Predictions.from_answers(questions, answers, about, seen)
+        runs[n].write(folder / f"runs/{n:02}")
+    write_report([folder / "runs"], str(folder), "dev", folder / "report.html")
+    return Report(folder, questions, runs)
+
+
+@pytest.fixture(scope="package")
 def browser():
     if not shutil.which("chromium"):
         pytest.skip("install chromium")
@@ -75,15 +110,35 @@ def browser():
         )
 
 
-@pytest.fixture
-def page(browser, report):
-    """The open report. The test fails if it logs an error, shows a dialog or fetches anything."""
-    address, problems, requests = (report.folder / "report.html").as_uri(), [], set()
-    with browser.new_page() as page:
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda problem: problems.append(str(problem)))
-        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
-        page.goto(address)
-        yield page
+@pytest.fixture(scope="package")
+def tab(browser):
+    """One for all the tests, with what it has complained of and asked for."""
+    page, problems, requests = browser.new_page(), [], set()
+    page.set_default_timeout(20_000)
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda problem: problems.append(str(problem)))
+    page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
+    return page, problems, requests
+
+
+def opened(tab, report):
+    """The test fails if the page logs an error, shows a dialog or fetches anything."""
+    (page, problems, requests), address = tab, (report.folder / "report.html").as_uri()
+    page.goto("about:blank")
+    problems.clear()
+    requests.clear()
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(address)
+    yield page
     assert not problems
     assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {address}
+
+
+@pytest.fixture
+def page(tab, report):
+    yield from opened(tab, report)
+
+
+@pytest.fixture
+def crowded(tab, crowd):
+    yield from opened(tab, crowd)

@@ -1,23 +1,41 @@
+import csv
+import errno
 import json
 import shutil
 import statistics
 
 import pytest
+from etils import epath
 
+import dream_jax
 from dream_jax import UserError
-from dream_jax.evaluation.ensemble import ensemble
+from dream_jax.data.types import data_hash
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report import curves, lineup, looks, plots
 from dream_jax.report.lineup import Lineup
 from dream_jax.report.page import write_report
+from dream_jax.workflows.score import Split, score_file
 from tests import helpers
 from tests.report.conftest import MARKUP
+
+QUICK = {"boosting.rounds": 2}
 
 
 def variant(run, folder, config=None, **metrics):
     changed = run.metrics | metrics | {"config": run.metrics["config"] | (config or {})}
     Predictions(run.rows, changed).write(folder)
     return folder
+
+
+def systems(report, *folders):
+    """The number of runs in each system."""
+    found = Lineup.read(folders, "dev", data_hash(report.questions)).systems
+    return {name: len(runs) for name, runs in found.items()}
+
+
+def table(report, name):
+    with open(report.folder / f"report_tables/{name}.csv", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
 
 
 def test_the_figures_and_plots_are_written_beside_the_page(report, tiny_run):
@@ -51,13 +69,50 @@ def test_the_figures_and_plots_are_written_beside_the_page(report, tiny_run):
     assert len(list(report.folder.glob("report_plots/*.pdf"))) == 5
 
 
+def test_the_tables_give_mean_and_spread_over_seeds(report):
+    seeds = [100 * report.runs[f"seed{n}"].metrics["accuracy"] for n in range(3)]
+    mean, spread = statistics.mean(seeds), statistics.stdev(seeds)
+    row = next(row for row in table(report, "accuracy") if row["System"] == "random")
+    found = row["Accuracy (%)"], row["Accuracy (%): spread"], row["Seeds"]
+    assert found == pytest.approx((mean, spread, 3))
+    latex = (report.folder / "report_tables/accuracy.tex").read_text()
+    assert f"random & ${mean:.1f} \\pm {spread:.1f}$" in latex and r"\&amp; \#?=\%20" in latex
+
+    short = [n for n, each in enumerate(report.questions) if len(each.dialogue.turns) <= 2]
+    rows = ([report.runs[f"seed{seed}"].rows[n] for n in short] for seed in range(3))
+    seeds = [100 * statistics.mean(r.prediction == r.label for r in each) for each in rows]
+    row = next(row for row in table(report, "by_turns") if row["System"] == "random")
+    assert row[f"1-2 (n = {len(short)}): spread"] == pytest.approx(statistics.stdev(seeds))
+
+
+def test_a_star_marks_the_systems_that_are_significantly_behind_the_best(crowd):
+    (best, *others), pairs = table(crowd, "accuracy"), table(crowd, "significance")
+    assert len(pairs) == 630 and best["System"] == crowd.runs[0].name
+    assert all(bool(each["Lead: significant"]) == (each["Corrected p"] < 0.05) for each in pairs)
+    behind = {p["Over"] for p in pairs if p["System"] == best["System"] and p["Corrected p"] < 0.05}
+    assert behind == {row["System"] for row in others if row["Accuracy (%): significant"]}
+    assert 0 < len(behind) < 35 and f"{crowd.runs[1].name} [unfinished]" in behind
+
+
+def test_a_full_disk_is_reported_with_the_path(report, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
+    monkeypatch.setattr(type(epath.Path()), "write_bytes", full)
+    with pytest.raises(UserError, match=f"{tmp_path}/r_plots/accuracy.svg: No space left"):
+        write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "r.html")
+
+
 def test_a_report_refuses_other_data(report, tmp_path):
     with pytest.raises(UserError, match="scored on other questions"):
         write_report([report.folder / "b"], "sample", "dev", tmp_path / "other.html")
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["r.html", "r.json", "r_plots/curves.pdf", "r_plots"])
+@pytest.mark.parametrize(
+    "name", ["r.html", "r.json", "r_plots/curves.pdf", "r_plots", "r_tables/accuracy.csv"]
+)
 def test_a_report_replaces_nobody_elses_file(report, tmp_path, name):
     theirs = tmp_path / name
     theirs.parent.mkdir(exist_ok=True)
@@ -68,25 +123,21 @@ def test_a_report_replaces_nobody_elses_file(report, tmp_path, name):
     assert theirs.read_text() == "Drawn with Matplotlib"
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_report_replaces_its_own_files_and_drops_its_old_plots(report, tmp_path, version):
-    shutil.copytree(report.folder / "report_plots", tmp_path / "report_plots")
+def test_a_report_replaces_its_own_files_and_drops_those_that_do_not_apply(report, tmp_path):
+    for name in ("report_plots", "report_tables"):
+        shutil.copytree(report.folder / name, tmp_path / name)
     for name in ("report.html", "report.json"):
         shutil.copy(report.folder / name, tmp_path)
-    if version == 1:
-        (tmp_path / "report.json").write_text('{\n  "report_format_version": 1,\n  "names": []}')
-        for path in tmp_path.glob("report_plots/*"):
-            path.write_bytes(path.read_bytes().replace(plots.CREATOR.encode(), b"Matplotlib v3"))
     (tmp_path / "report_plots/mine.svg").write_text("Mine")
     write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
     assert json.loads((tmp_path / "report.json").read_text())["names"] == [MARKUP]
-    stems = {path.stem for path in tmp_path.glob("report_plots/*")}
-    assert stems == {"accuracy", "by_type", "by_turns", "mine"}
+    stems = {path.stem for path in tmp_path.glob("report_*/*")}
+    assert stems == {"accuracy", "by_type", "by_turns", "by_target", "by_distractor", "mine"}
 
 
 def test_only_runs_that_differ_by_seed_alone_are_one_system(report, tmp_path, monkeypatch):
-    def systems(*folders):
-        return {name: len(runs) for name, runs in Lineup.read(folders, "dev").systems.items()}
+    def found(*names):
+        return systems(report, *(tmp_path / name for name in names))
 
     run = report.runs["b"]
     for seed in (0, 1):
@@ -96,21 +147,94 @@ def test_only_runs_that_differ_by_seed_alone_are_one_system(report, tmp_path, mo
         variant(run, tmp_path / f"wide/{seed}/dev", config | {"model.dropout": 0.4})
         for step in (10, 20):
             variant(run, tmp_path / f"steps{seed}/{step}", config, step=step)
-    assert systems(tmp_path / "named", tmp_path / "wide") == {"cpu": 2, "tiny": 2}
-    assert systems(tmp_path / "steps0", tmp_path / "steps1") == {"tiny (10)": 2, "tiny (20)": 2}
-    soup = variant(run, tmp_path / "soup", {"train.seed": 7}, average_of=["x", "y"])
-    assert systems(tmp_path / "named", soup, soup) == {"cpu": 2, "tiny": 1}
+    assert found("named", "wide") == {"cpu": 2, "tiny": 2}
+    assert found("steps0", "steps1") == {"tiny (10)": 2, "tiny (20)": 2}
+    variant(run, tmp_path / "soup", {"train.seed": 7}, average_of=["x", "y"])
+    assert found("named", "soup", "soup") == {"cpu": 2, "tiny": 1}
+    variant(run, tmp_path / "stopped", {"train.seed": 7}, unfinished=True)
+    assert found("named", "stopped") == {"cpu": 2, "tiny [unfinished]": 1}
     monkeypatch.setattr(lineup, "MAX_SYSTEMS", 1)
-    with pytest.raises(UserError, match="That is 2 systems"):
-        systems(tmp_path / "named", soup)
+    with pytest.raises(UserError, match="up to 1 systems"):
+        found("named", "soup")
 
 
-def test_a_mean_ensemble_has_probabilities_and_a_vote_has_not(report, tmp_path):
-    for mode in ("mean", "vote"):
-        ensemble([report.runs["a"], report.runs["b"]], mode).write(tmp_path / mode)
-    runs = Lineup.read([tmp_path], "dev").runs
-    expected = {"ensemble (mean)": True, "ensemble (vote)": False}
-    assert {name: run.has_logits for name, run in runs.items()} == expected
+def test_runs_trained_on_different_data_are_not_seeds(report, sample, knowledge, tmp_path):
+    for seed, part in enumerate([sample[:12], sample[:12], sample[12:24]]):
+        data = helpers.write_dream(tmp_path / "data/train.json", part).parent  # The same path.
+        config = dream_jax.load_config("gbdtpp", knowledge | {"train.seed": seed} | QUICK)
+        dream_jax.train(config, data, tmp_path / f"runs/{seed}")
+        scored = dream_jax.evaluate(dream_jax.load(tmp_path / f"runs/{seed}"), report.folder)
+        scored.write(tmp_path / f"scored/{seed}")
+    shutil.rmtree(tmp_path / "runs")  # The predictions alone tell.
+    assert systems(report, tmp_path / "scored") == {"gbdtpp": 2, "gbdtpp (2)": 1}
+
+
+def test_released_predictions_are_seeds_only_if_their_runs_show_the_same_data(tmp_path):
+    def found():
+        return sorted(map(len, Lineup.read([tmp_path / "runs"], "dev", scored).systems.values()))
+
+    def change(path, seed, **entries):
+        record = json.loads(path.read_text()) | entries
+        record["config"]["train.seed"] = seed
+        path.write_text(json.dumps(record))
+
+    shutil.unpack_archive(helpers.ROOT / "tests/released/format-2.tar.gz", tmp_path, filter="data")
+    scored = data_hash(dream_jax.load_questions(tmp_path / "data"))
+    for seed in range(3):
+        run = shutil.copytree(tmp_path / "decoder", tmp_path / f"runs/seed{seed}")
+        change(run / "dev/metrics.json", seed, checkpoint=f"/gone/seed{seed}/checkpoints/2")
+        change(run / "run.json", seed)
+    assert found() == [3]
+    change(run / "run.json", seed, data_hashes={"train": "other"})
+    assert found() == [1, 2]
+    for path in tmp_path.glob("runs/*/run.json"):
+        path.unlink()
+    assert found() == [1, 1, 1]
+
+
+def test_two_systems_are_compared_on_test_over_all_their_seeds(report, tmp_path, monkeypatch):
+    data = helpers.write_dream(tmp_path / "data/test.json", report.questions).parent
+    for seed in range(3):
+        guesses = report.runs[f"seed{seed}"]
+        variant(guesses, tmp_path / f"runs/random/seed{seed}/test")
+        variant(guesses, tmp_path / f"runs/random/seed{seed}/dev", data_hash="other")
+    for seed, run in enumerate("ab"):
+        own = Predictions(report.runs[run].rows, report.runs["b"].metrics)
+        about = {key: report.runs[run].metrics[key] for key in ("accuracy", "correct")}
+        variant(own, tmp_path / f"runs/tiny/seed{seed}/test", {"train.seed": seed}, **about)
+    monkeypatch.setattr(plots, "draw", lambda _: {})
+    write_report([tmp_path / "runs"], str(data), "test", tmp_path / "r.html")
+    (pair,) = json.loads((tmp_path / "r.json").read_text())["systems"]["comparisons"]
+    means = [
+        statistics.mean(report.runs[run].metrics["accuracy"] for run in runs)
+        for runs in (["seed0", "seed1", "seed2"], "ab")
+    ]
+    assert pair["difference"] == pytest.approx(max(means) - min(means))
+
+
+def test_another_tools_answers_stand_beside_ours(report, tmp_path):
+    places = [{"dialogue_id": q.dialogue.id, "question_index": q.index} for q in report.questions]
+    rows = report.runs["b"].rows
+    for field in ("scores", "prediction"):
+        pairs = zip(places, rows, strict=True)
+        lines = (json.dumps(place | {field: getattr(row, field)}) for place, row in pairs)
+        (tmp_path / f"{field}.jsonl").write_text("\n".join(lines))
+        theirs = score_file(tmp_path / f"{field}.jsonl", Split.load(report.folder, "dev"))
+        theirs.write(tmp_path / "tools" / field)
+    given = [report.folder / "b", tmp_path / "tools"]
+    write_report(given, str(report.folder), "dev", tmp_path / "r.html")
+    figures = json.loads((tmp_path / "r.json").read_text())
+    assert figures["names"] == ["tiny", "prediction", "scores"]
+    assert [pair["p_value"] for pair in figures["comparisons"]] == [1, 1, 1]
+    assert list(figures["calibration"]) == ["tiny", "scores"]
+
+
+def test_of_many_systems_on_many_sets_those_on_these_questions_are_found(report, tmp_path):
+    variant(report.runs["b"], tmp_path / "ours/tiny/2")
+    variant(report.runs["b"], tmp_path / "theirs/tiny/2", data_hash="other")
+    assert systems(report, tmp_path) == {"tiny": 1}
+    with pytest.raises(UserError, match="theirs/tiny/2 was scored on other questions"):
+        systems(report, tmp_path / "theirs")
 
 
 def test_a_moved_run_keeps_its_curves_and_a_damaged_log_costs_only_them(report, tmp_path, capsys):
@@ -128,10 +252,6 @@ def test_no_two_systems_look_alike():
     assert len({look.colour for look in every[:20]}) == 20
 
 
-def test_many_systems_each_get_a_named_row(report, tmp_path):
-    names = [f"setting-{n}" for n in range(8)]
-    for n, name in enumerate(names):
-        variant(report.runs["a"], tmp_path / f"{n}/dev", {"model.lora_rank": n}, name=name)
-    write_report([tmp_path], str(report.folder), "dev", tmp_path / "r.html")
-    plot = (tmp_path / "r_plots/by_turns.svg").read_text()
-    assert "legend" not in plot and all(name in plot for name in names)
+def test_many_systems_each_get_a_named_row(crowd):
+    plot = (crowd.folder / "report_plots/by_turns.svg").read_text()
+    assert "legend" not in plot and all(f"rank={n} " in plot for n in range(36))
