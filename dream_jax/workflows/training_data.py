@@ -1,42 +1,39 @@
 """Reads the data sets of a run, checks them for overlap, and weighs them into a mixture."""
 
-import itertools
-import shlex
 from dataclasses import dataclass
 from fractions import Fraction
 
 from dream_jax.config import Config
-from dream_jax.console import warn
-from dream_jax.data import sources
+from dream_jax.data import leaks, sources
 from dream_jax.data.mixtures import MIX_SYNTAX, Portion, TrainingData, parse_mix, share_of
-from dream_jax.data.overlap import find_overlap
-from dream_jax.data.types import Dialogue, Question, data_hash, without_dialogues
+from dream_jax.data.types import Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.storage import files
-from dream_jax.training.distributed import is_leader, say
+from dream_jax.training.distributed import say
 
 MAX_DRAWN = 5_000_000  # Questions that a weight may ask for in one epoch.
 
 
 @dataclass
 class _Set:
+    data: sources.Data
     name: str
     weight: Fraction | None
     train: list[Question]
     dev: list[Question]
 
 
-def load_training_data(config: Config, data: files.PathLike) -> tuple[TrainingData, dict[str, str]]:
+def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData, dict[str, str]]:
     """The run's data, and the hashes that tell on resuming whether any of it has changed."""
     settings = config.train
     main, *others = sets = _load_sets(data, settings.mix)
     hashes = _hashes(sets)
     sets = [each for each in sets if each.weight != 0]
     main.train = share_of(main.train, settings.data_share, settings.seed)
-    held_out = _held_out([main, *others], must_read=settings.drop_overlap)
-    for each in sets:
-        each.train = _check_overlap(each, held_out, settings.drop_overlap)
-    if settings.drop_overlap:  # What is left out depends on the test splits too.
+    # The published split of --data stays whole unless asked, so that figures compare with others'.
+    checked = sets if settings.drop_overlap else [] if settings.keep_mixed_overlap else sets[1:]
+    dropped = _drop_overlap(checked, [main, *others])
+    if dropped or settings.drop_overlap:  # What is left out depends on the test splits too.
         hashes["non-overlapping"] = data_hash([q for each in sets for q in each.train])
     if config.hide_dialogue:
         for each in (main, *others):
@@ -65,8 +62,9 @@ def _hashes(sets: list[_Set]) -> dict[str, str]:
     }
 
 
-def _load_sets(data: files.PathLike, mix: str) -> list[_Set]:
-    return [_load(*each) for each in _weights(str(data), mix).items()]
+def _load_sets(data: sources.Data, mix: str) -> list[_Set]:
+    (_, own), *others = _weights(sources.data_name(data), mix).items()
+    return [_load(data, own), *(_load(*each) for each in others)]
 
 
 def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
@@ -81,7 +79,7 @@ def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
         if (full_name := sources.data_name(name)) in seen:
             raise UserError(f"config.train.mix names {name} twice. Name it once, with a weight.")
         seen.add(full_name)
-        if full_name != sources.data_name(data):
+        if full_name != data:
             weights[name] = weight
         elif weight == 0:
             raise UserError(f"config.train.mix: {name} is --data, so its weight must be above 0.")
@@ -90,58 +88,31 @@ def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
     return weights
 
 
-def _load(name: str, weight: Fraction | None) -> _Set:
+def _load(data: sources.Data, weight: Fraction | None) -> _Set:
     def labelled(split: str) -> list[Question]:
-        questions = sources.load_questions(name, split)
+        questions = sources.load_questions(data, split)
         sources.require_answers(questions, f"{name} ({split})", "Training needs every answer.")
         return questions
 
-    has_dev = "dev" in sources.available_splits(name)
-    return _Set(name, weight, labelled("train"), labelled("dev") if has_dev else [])
+    name = data if isinstance(data, str) else sources.data_name(data)
+    has_dev = "dev" in sources.available_splits(data)
+    return _Set(data, name, weight, labelled("train"), labelled("dev") if has_dev else [])
 
 
-def _held_out(sets: list[_Set], must_read: bool) -> dict[Dialogue, tuple[str, str]]:
-    """The dialogues of every dev and test split, each with its set and split."""
-    found: dict[Dialogue, tuple[str, str]] = {}
-    for each in sets:
-        found |= {question.dialogue: (each.name, "dev") for question in each.dev}
-        try:
-            if "test" in sources.available_splits(each.name):
-                test = sources.load_questions(each.name, "test")
-                found |= {question.dialogue: (each.name, "test") for question in test}
-        except (UserError, OSError) as error:
-            if must_read:
-                raise
-            warn(f"The test split was not checked for overlap with the training data. {error}")
-    return found
-
-
-def _check_overlap(
-    one: _Set, held_out: dict[Dialogue, tuple[str, str]], drop: bool
-) -> list[Question]:
-    dialogues = dict.fromkeys(question.dialogue for question in one.train)
-    if not (drop or is_leader()) or not (matches := find_overlap(dialogues, held_out)):
-        return one.train
-    places = sorted({held_out[match.other] for match in matches})
-    where = " or ".join(
-        f"{name} ({', '.join(split for _, split in splits)})"
-        for name, splits in itertools.groupby(places, key=lambda place: place[0])
-    )
-    found = (
-        f"{len(matches):,} of {one.name}'s {len(dialogues):,} training dialogues recur in {where}"
-    )
-    if not drop:
-        flags = shlex.join([f"--data={one.name}", "--split=train", f"--against={places[0][0]}"])
-        warn(
-            f"{found}, exactly or reworded, which may flatter the accuracy there. "
-            f"--config.train.drop_overlap leaves them out. To see them: dream-jax overlap {flags}"
-        )
-        return one.train
-    if len(matches) == len(dialogues):
-        raise UserError(f"{found}, so config.train.drop_overlap leaves none. Train on other data.")
-    say(f"{found}, and are left out.")
-    recurring = {match.dialogue for match in matches}
-    return [question for question in one.train if question.dialogue not in recurring]
+def _drop_overlap(checked: list[_Set], sets: list[_Set]) -> int:
+    """Takes from `checked` what recurs in dev or test of any of `sets`, and counts it."""
+    held_out = [question for each in sets if checked for question in leaks.held_out(each.data)]
+    dropped = 0
+    for each in checked:
+        kept = leaks.without_recurring(each.train, held_out)
+        count = len(each.train) - len(kept)
+        found = f"{count:,} of {each.name}'s {len(each.train):,} questions recur in dev or test"
+        if not kept:
+            raise UserError(f"{found}, which leaves none. Train on other data.")
+        if count:
+            say(f"{found}, and are left out.")
+        each.train, dropped = kept, dropped + count
+    return dropped
 
 
 def _portions(sets: list[_Set]) -> list[Portion]:

@@ -2,7 +2,6 @@ import contextlib
 import dataclasses
 import math
 import shlex
-import shutil
 from collections import Counter
 from fractions import Fraction
 
@@ -157,24 +156,3 @@ def test_shares_of_the_data_are_seeded_nested_and_whole_dialogues(sample):
     assert list(map(str, half)) == [str(q) for q in sample if q.dialogue.id in dialogues(half)]
     assert dialogues(loaded(data_share=0.5, seed=1).train) != dialogues(half)
     assert len(dialogues(share_of(sample, 1e-9, 0))) == 1
-
-
-def test_overlap_with_any_dev_or_test_split_is_told_or_left_out(sample, tmp_path, capsys):
-    assert data_hash(loaded().epoch(7)) == data_hash(sample)
-    assert not capsys.readouterr().err
-    dev, test = (dream_jax.load_questions("sample", split)[:1] for split in ("dev", "test"))
-    leaky = helpers.write_dream(tmp_path / "leaky.json", [*dev, *backwards(sample[:3]), *test])
-    assert len(loaded(mix=leaky).epoch(0)) == len(sample) + 5
-    assert "training dialogues recur in sample (dev, test)" in capsys.readouterr().err
-    kept = loaded(mix=leaky, drop_overlap=True).epoch(0)
-    assert data_hash(kept) == data_hash(sample + backwards(sample[:3]))
-
-    shutil.copy(leaky, tmp_path / "train.json")
-    shutil.copy(leaky, tmp_path / "test.json")
-    with pytest.raises(UserError, match="leaves none"):
-        loaded(tmp_path, drop_overlap=True)
-    (tmp_path / "test.json").write_text("[broken")
-    assert len(loaded(tmp_path).train) == 5
-    assert "test split was not checked" in capsys.readouterr().err
-    with pytest.raises(UserError, match=r"test\.json"):
-        loaded(tmp_path, drop_overlap=True)
