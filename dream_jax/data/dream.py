@@ -10,8 +10,8 @@ from etils import epath
 
 from dream_jax.console import warn
 from dream_jax.data.annotations import ANNOTATED_SPLITS, Annotations, file_names, read_annotations
-from dream_jax.data.formats.json_files import read_json
-from dream_jax.data.formats.rows import Record, Rows
+from dream_jax.data.formats import json_files, rows
+from dream_jax.data.formats.rows import Record
 from dream_jax.data.reading import FIELDS, Reading
 from dream_jax.data.records import to_questions
 from dream_jax.storage import files
@@ -73,10 +73,10 @@ class Dream(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, paths: dict[str, Any], split: str) -> Iterator[tuple[int, Any]]:
         text = files.read_text(paths[f"data/{split}.json"])
-        rows = list(read_json(text, Rows(f"{split}.json", Reading())))
+        found = list(rows.records(json_files.rows(text, f"{split}.json"), split, Reading()))
         names = file_names(split) if split in ANNOTATED_SPLITS else []
         types = read_annotations([paths[name] for name in names])
-        for n, (row, question) in enumerate(zip(rows, to_questions(rows), strict=True)):
+        for n, (row, question) in enumerate(zip(found, to_questions(found), strict=True)):
             example = {"dialogue_id": row.dialogue_id, "dialogue": row.dialogue}
             example |= {"question": row.question, "choice": row.choice, "answer": row.answer}
             key = row.dialogue_id, question.index

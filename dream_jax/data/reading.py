@@ -66,5 +66,5 @@ def _exists(name: str) -> bool:
 
 
 @functools.cache  # A command may load a file several times.
-def tell(message: str, doubtful: bool = False) -> None:
-    tqdm.write(f"{'WARNING' if doubtful else 'Note'}: {message}", file=sys.stderr)
+def tell(message: str) -> None:
+    tqdm.write(f"Note: {message}", file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dream_jax.data.formats import answers
 from dream_jax.data.formats.cells import clean, is_blank, text_of
+from dream_jax.data.formats.fields import listed, plain
 from dream_jax.data.formats.rows import NO_DIALOGUE, Record
 from dream_jax.data.formats.turns import dialogue_lines
 from dream_jax.data.reading import tell
@@ -15,11 +16,8 @@ from dream_jax.data.speakers import parse_turns, target_speaker
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
 
-__all__ = ["Record", "clean", "to_questions"]
-
 MAX_OPTIONS = 26
 
-_MAX_NOTICES = 8  # Rows that each have other columns could give one each.
 _WHOLE_NUMBER = re.compile(r"^(\d+)\.0$")  # How a spreadsheet may save the id 12.
 
 
@@ -46,17 +44,18 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
                 dialogue = dialogues[key]
             text, options = text_of(record.question, "question"), _options(record.choice)
             if not is_blank(record.answer):
-                written[len(found)] = answers.Written.of(record, options)
+                written[len(found)] = answers.written(record, options)
         except UserError as error:
             raise UserError(f"{record.where}: {error}") from None
         found.append((dialogue, text, options, record.extra))
-        notes.add(record.note)
 
-    labels, notices = answers.decide(list(written.values()), form)
-    notices += [(note, False) for note in sorted(notes) if note]
-    doubts_first = sorted(dict.fromkeys(notices), key=lambda notice: not notice[1])
-    for message, doubtful in doubts_first[:_MAX_NOTICES] if name else ():
-        tell(f"{name}: {message}.", doubtful)
+    labels = answers.decide(list(written.values()), form, notes)
+    columns = dict.fromkeys(column for *_, extra in found for column in extra)
+    if others := [column for column in columns if plain(column) not in ("id", "documentid")]:
+        cure = "" if written else " (--field=answer=COLUMN names the answer)"
+        notes.add(f"only plug-ins read these columns: {listed(others)}{cure}")
+    for note in sorted(notes) if name else ():
+        tell(f"{name}: {note}.")
 
     questions, label_of, asked = [], dict(zip(written, labels, strict=True)), Counter[str]()
     for n, (dialogue, text, options, extra) in enumerate(found):

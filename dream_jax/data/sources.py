@@ -1,16 +1,15 @@
 """What `--data` may name: the sample, DREAM, a folder of splits or one file."""
 
-import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from etils import epath
 
 from dream_jax.data import annotations, splits
-from dream_jax.data.formats import json_files, tables
+from dream_jax.data.formats import json_files, rows, tables
 from dream_jax.data.formats.cells import MAX_FILE_BYTES
-from dream_jax.data.formats.rows import Record, Rows
+from dream_jax.data.formats.rows import Record, Row
 from dream_jax.data.reading import Reading, split_options, tell
 from dream_jax.data.records import gathered, to_questions
 from dream_jax.data.types import Question
@@ -94,8 +93,14 @@ def load_questions(data: Data, split: str = "dev") -> list[Question]:
     path, (_, reading) = data_path(data), split_options(data)
     paths = splits.split_files(path, split) if path.is_dir() else [path]
     name = str(paths[0]) if len(paths) == 1 else f"{path} ({split})"
-    records = (_read_file(each, reading, len(paths) > 1) for each in paths)
-    questions = to_questions(itertools.chain.from_iterable(records), name, reading.answers)
+    records: Iterable[Record] = (
+        record
+        for each in paths
+        for record in rows.records(_rows(each, reading, len(paths) > 1), str(each), reading)
+    )
+    if labels := splits.labels_beside(paths[0]):
+        records = _with_labels(list(records), labels)
+    questions = to_questions(records, name, reading.answers)
     if not questions:
         raise UserError(f"{name} holds no questions.")
     return questions
@@ -117,17 +122,42 @@ def require_answers(questions: Sequence[Question], data: files.PathLike, cure: s
             raise UserError(f"{data}, {question}: 'answer' is missing. {cure}")
 
 
-def _read_file(path: epath.Path, reading: Reading, has_others: bool) -> Iterator[Record]:
-    suffix, rows = path.suffix.lower(), Rows(str(path), reading)
+def _with_labels(records: Sequence[Record], path: epath.Path) -> Sequence[Record]:
+    if any(record.answer is not None for record in records):
+        tell(f"{path} is not read, since the questions beside it hold their own answers.")
+        return records
+    labels = files.read_text(path).rstrip().splitlines()
+    if len(labels) != len(records):
+        raise UserError(
+            f"{path} has {len(labels):,} lines for {len(records):,} questions. Give each question "
+            "one line, or move the file away."
+        )
+    return [record._replace(answer=label) for record, label in zip(records, labels, strict=True)]
+
+
+def _rows(path: epath.Path, reading: Reading, has_others: bool) -> Iterator[Row]:
+    name, suffix = str(path), path.suffix.lower()
     if suffix not in splits.SUFFIXES:
-        raise UserError(f"Cannot read {path}. Save it as one of {', '.join(splits.SUFFIXES)}.")
+        raise UserError(
+            f"Cannot read {path}. Save it as one of {', '.join(splits.SUFFIXES)}, or move it away "
+            "if it holds no questions."
+        )
     if (size := files.size(path)) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it up.")
     if not size and has_others:
-        tell(f"{path} is empty. If its copy or download failed, the split is not whole.", True)
+        raise UserError(
+            f"{path} is empty, so the split may not be whole. Copy it again or, if it is meant to "
+            "hold no questions, put a blank line in it."
+        )
     if suffix == ".parquet":
-        from dream_jax.data.formats.parquet import read_parquet  # Arrow is slow to import.
+        from dream_jax.data.formats import parquet  # Arrow and openpyxl are slow to import.
 
-        return read_parquet(path.read_bytes(), rows)
-    read = tables.read_csv if suffix in (".csv", ".tsv") else json_files.read_json
-    return read(files.read_text(path), rows)
+        return parquet.rows(path.read_bytes(), name)
+    if suffix == ".xlsx":
+        from dream_jax.data.formats import workbooks
+
+        return workbooks.rows(path.read_bytes(), name, reading)
+    text = files.read_text(path)
+    # RACE keeps JSON in .txt files, and a spreadsheet saves its table with tabs as one.
+    is_json = text.lstrip()[:1] in ("[", "{") if suffix == ".txt" else suffix.startswith(".json")
+    return json_files.rows(text, name) if is_json else tables.rows(text, name, reading)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import string
 from collections import Counter
 from collections.abc import Sequence
 
@@ -28,7 +27,8 @@ _HEADING = re.compile(
     r"address|attention|date|e-?mail|example|fax|location|n\.?b\.?|notice|p\.?s\.?|phone|place"
     r"|price|reason|subject|tel|time|tip|title|total|update|warning|website|first|second|third"
     r"|one|two|three|(?:step|day|rule|tip|option|part) \w+"
-    r"|edit(?: ?\d+)?|source|background|summary|[\d .]+",
+    r"|edit(?: ?\d+)?|source|background|summary|introduction|conclusions?|methods?|results?"
+    r"|(?:dis)?advantages|benefits|drawbacks|pros|cons|ingredients|directions|moral|[\d .]+",
     re.IGNORECASE,
 )
 
@@ -40,7 +40,10 @@ def _speaker(label: str) -> str:
     is_clause = count > _MAX_LABEL_WORDS or (count > 1 and _CLAUSE_WORD.search(label))
     if is_clause or not any(map(str.isalnum, label)):
         return ""
-    return string.capwords(label.strip("*") if label.startswith("**") else label)
+    words = (label.strip("*") if label.startswith("**") else label).split()
+    if (usual := " ".join(words).capitalize()) in GENDERS:
+        return usual
+    return " ".join(word.capitalize() if word[0].islower() else word for word in words)
 
 
 def split_label(line: str) -> Turn:
@@ -56,17 +59,21 @@ def split_label(line: str) -> Turn:
 @functools.lru_cache
 def could_interrupt(speaker: str) -> bool:
     """Whether a label is enough like a name to start a new turn in the middle of a text."""
-    is_clause = _CLAUSE_WORD.fullmatch(speaker) and speaker not in ("Me", "You")
+    is_clause = _CLAUSE_WORD.fullmatch(speaker) and speaker.lower() not in ("me", "you")
     return bool(speaker) and not is_clause and not _HEADING.fullmatch(speaker)
 
 
 def parse_turns(lines: Sequence[str]) -> tuple[Turn, ...]:
-    """Splits `Speaker: text` lines. Labels are capitalised, so `man` and `MAN` are one speaker.
+    """Splits `Speaker: text` lines. A speaker's first spelling holds for `Ann` and `ANN` alike.
 
     One colon proves little, so the dialogue decides as a whole. It has speakers if most lines
     have a label, if a label recurs, or if one is among the usual ones.
     """
-    turns = tuple(map(split_label, lines))
+    spelling: dict[str, str] = {}
+    turns = tuple(
+        Turn(spelling.setdefault(turn.speaker.lower(), turn.speaker), turn.text)
+        for turn in map(split_label, lines)
+    )
     labels = Counter(turn.speaker for turn in turns if turn.speaker)
     if 2 * labels.total() > len(lines) or any(n > 1 or s in GENDERS for s, n in labels.items()):
         return turns

@@ -9,7 +9,7 @@ from etils import epath
 from dream_jax.data.reading import tell
 from dream_jax.errors import UserError
 
-SUFFIXES = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".parquet")
+SUFFIXES = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".parquet")
 
 _NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
 _SHARD = r"-(?P<index>\d{1,9})-of-(?P<count>\d{1,9})(?:-\w+)?"
@@ -19,16 +19,24 @@ _MAX_NAMES_SHOWN = 4
 def entries(folder: epath.Path, split: str) -> list[epath.Path]:
     """`dev.csv`, Hugging Face's `validation-00000-of-00001.parquet`, or RACE's folder `dev`."""
     name = re.compile(rf"({_NAMES[split]})({_SHARD})?", re.IGNORECASE)
-    return sorted(
+    found = sorted(
         path
         for path in folder.iterdir()
         if name.fullmatch(path.stem) and (path.suffix.lower() in SUFFIXES or path.is_dir())
     )
+    # A workbook often lies beside its own export.
+    return [path for path in found if path.suffix.lower() != ".xlsx"] or found
+
+
+def labels_beside(path: epath.Path) -> epath.Path | None:
+    """SocialIQa and PIQA keep the answers of `dev.jsonl` in `dev-labels.lst`."""
+    names = [f"{path.stem}{gap}labels{suffix}" for suffix in (".lst", ".txt") for gap in "-_"]
+    return next((each for each in map(path.with_name, names) if each.exists()), None)
 
 
 def split_files(folder: epath.Path, split: str) -> list[epath.Path]:
     found = entries(folder, split)
-    like = re.compile(rf"({_NAMES[split]})(?![a-z])", re.IGNORECASE)
+    like = re.compile(rf"({_NAMES[split]})(?![a-z]|.labels)", re.IGNORECASE)
     others = sorted(
         path
         for path in folder.iterdir()
@@ -49,7 +57,7 @@ def _files_under(path: epath.Path) -> Iterator[epath.Path]:
     if not path.is_dir():
         yield path
         return
-    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
+    children = sorted(child for child in path.iterdir() if not child.name.startswith((".", "~$")))
     exports = defaultdict(list)
     for child in children:
         exports[re.sub(f"{_SHARD}$", "", child.stem) if child.suffix else child.name].append(child)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,13 +113,14 @@ def without_dialogues(questions: Sequence[Question]) -> list[Question]:
 
 
 def data_hash(questions: Sequence[Question]) -> str:
-    """Names the content and its order, whatever file format it came from."""
+    """Names the content and its order, whatever the file's format or its speakers' capitals."""
     digest = hashlib.sha256()
     previous = None
     for question in questions:
         if question.dialogue is not previous:
             previous = question.dialogue
-            digest.update(json.dumps([previous.id, *map(str, previous.turns)]).encode())
+            turns = (str(Turn(string.capwords(t.speaker), t.text)) for t in previous.turns)
+            digest.update(json.dumps([previous.id, *turns]).encode())
         digest.update(json.dumps([question.text, question.options, question.label]).encode())
     return digest.hexdigest()
 

@@ -4,18 +4,28 @@ import csv
 import io
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 
 from dream_jax import load_questions
 
-FORMATS = ("json", "jsonl", "csv", "tsv", "parquet")
+FORMATS = ("json", "jsonl", "csv", "tsv", "txt", "xlsx", "parquet")
 
 
 def write(path, rows):
     if path.suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-    elif path.suffix in (".csv", ".tsv"):  # A list in a cell is printed as pandas prints it.
+    elif path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for cells in (rows[0], *(row.values() for row in rows)):
+            book.active.append([str(cell) if isinstance(cell, list) else cell for cell in cells])
+        book.save(path)
+    elif path.suffix in (
+        ".csv",
+        ".tsv",
+        ".txt",
+    ):  # A list is printed as pandas prints it.
         buffer = io.StringIO()
         dialect = "excel" if path.suffix == ".csv" else "excel-tab"
         writer = csv.DictWriter(buffer, rows[0], dialect=dialect)

@@ -34,50 +34,70 @@ def table(*asked, column="answer"):
 def test_all_the_rows_decide(asked, labels, said, form, tmp_path, capsys):
     assert forms.labels(forms.load(tmp_path, table(*asked), form)) == labels
     told = capsys.readouterr().err
-    assert (said in told and "WARNING" not in told) if said else not told
+    assert said in told if said else not told
 
 
 @pytest.mark.parametrize(
-    ("rows", "taken", "other"),
+    ("rows", "readings"),
     [
-        (table((WORDS, 1), (WORDS, 2)), ("index0", [1, 2]), ("index1", [0, 1])),
-        (table((LETTERS, "A")), ("text", [1]), ("letter", [0])),
-        (table((LETTERS, "A"), column="answerKey"), ("letter", [0]), ("text", [1])),
-        (table((["1", "0"], "0")), ("text", [1]), ("index0", [0])),
-        (table((["1", "0"], 0)), ("index0", [0]), ("text", [1])),
-        (table(([1, 0], 0)), ("text", [1]), ("index0", [0])),
-        (table((["1", "0"], "0"), column="label"), ("index0", [0]), ("text", [1])),
+        (table((WORDS, 1), (WORDS, 2)), {"index0": [1, 2], "index1": [0, 1]}),
+        (table((LETTERS, "A")), {"text": [1], "letter": [0]}),
+        (table((LETTERS, "A"), column="answerKey"), {"text": [1], "letter": [0]}),
+        (table((["1", "0"], "0")), {"text": [1], "index0": [0]}),
+        (table((["1", "0"], 0), column="label"), {"text": [1], "index0": [0]}),
     ],
 )
-def test_two_forms_that_disagree_are_named_and_a_flag_settles_it(
-    rows, taken, other, tmp_path, capsys
-):
-    assert forms.labels(forms.load(tmp_path, rows)) == taken[1]
-    assert f"--answers={taken[0]} or --answers={other[0]}" in capsys.readouterr().err
-    for form, labels in (taken, other):
+def test_two_forms_that_disagree_are_refused_until_a_flag_settles_it(rows, readings, tmp_path):
+    with pytest.raises(UserError, match=" or ".join(f"--answers={form}" for form in readings)):
+        forms.load(tmp_path, rows)
+    for form, labels in readings.items():
         assert forms.labels(forms.load(tmp_path, rows, options=f"?answers={form}")) == labels
-    assert not capsys.readouterr().err
 
 
-def test_numbered_columns_bear_on_where_an_index_starts(tmp_path, capsys):
+def test_numbered_columns_bear_on_where_an_index_starts(tmp_path):
     def row(first):
         options = {f"option {first + n}": text for n, text in enumerate(WORDS)}
         return [{"dialogue": "M: Hi.", "question": "Which?", **options, "answer": 1}]
 
     assert forms.labels(forms.load(tmp_path, row(0), "csv")) == [1]
-    assert "WARNING" not in capsys.readouterr().err
-    with pytest.raises(UserError, match=r"from 0 or from 1. Pass --answers=index0 or"):
+    with pytest.raises(UserError, match=r"is option 2 or option 1. Pass --answers=index0 or"):
         forms.load(tmp_path, row(1), "csv")
-    assert forms.labels(forms.load(tmp_path, row(1), "csv", "?answers=index1")) == [0]
 
 
-def test_forms_may_mix_only_where_no_row_reads_two_ways(tmp_path, capsys):
+def test_dreams_layout_writes_the_text_unless_it_writes_a_number(tmp_path):
+    def entry(answer):
+        return [[["M: Hi."], [{"question": "Which?", "choice": NUMBERS, "answer": answer}], "1"]]
+
+    assert forms.labels(forms.load(tmp_path, entry("2"))) == [0]
+    with pytest.raises(UserError, match="--answers="):
+        forms.load(tmp_path, entry(2))
+
+
+@pytest.mark.parametrize("form", forms.FORMATS)
+def test_an_answer_in_a_list(form, tmp_path):
+    rows = table((WORDS, ["Milk."]), (WORDS, ["Tea."]))
+    assert forms.labels(forms.load(tmp_path, rows, form)) == [1, 0]
+    with pytest.raises(UserError, match="has 2 right answers"):
+        forms.load(tmp_path, table((WORDS, [0, 1])), form)
+
+
+def test_labels_in_a_file_beside_the_questions(tmp_path):
+    data = forms.write(tmp_path / "dev.jsonl", table(*[(WORDS, None)] * 3))
+    (tmp_path / "dev-labels.lst").write_bytes(b"3\r\n1\r\n2\r\n\r\n")
+    assert forms.labels(load_questions(tmp_path)) == forms.labels(load_questions(data)) == [2, 0, 1]
+    (tmp_path / "dev-labels.lst").write_text("3\n1\n")
+    with pytest.raises(UserError, match="has 2 lines for 3 questions"):
+        load_questions(tmp_path)
+
+
+def test_forms_may_mix_only_where_no_row_reads_two_ways(tmp_path):
     typed = [(WORDS, "Milk."), (NUMBERS, "2"), (WORDS, "C")]
     assert forms.labels(forms.load(tmp_path, table(*typed))) == [1, 0, 2]
-    assert "WARNING" in (told := capsys.readouterr().err) and "'C' at" in told
     with pytest.raises(UserError, match=r"line 3: 'answer' is 'C'.*other answers are the options'"):
         forms.load(tmp_path, table(*typed, (LETTERS, "A")))
-    with pytest.raises(UserError, match=r"line 3: 'answer' is '3'.*index from 0 to 2"):
+    with pytest.raises(UserError, match=r"line 2: 'answer' is '1'"):
+        forms.load(tmp_path, table((WORDS, "Tea."), (WORDS, 1)))
+    with pytest.raises(UserError, match=r"line 3: 'answer' is '3'.*3 options.*indices from 0"):
         forms.load(tmp_path, table((WORDS, 0), (WORDS, 0), (WORDS, 3)))
     with pytest.raises(UserError, match=r"line 1: .*With --answers=letter"):
         forms.load(tmp_path, table(*typed), options="?answers=letter")

@@ -11,12 +11,10 @@ from hypothesis import strategies as st
 
 from dream_jax import UserError, load_questions
 from dream_jax.data import records, sources
-from dream_jax.data.formats import json_files, tables
-from dream_jax.data.formats.rows import Rows
+from dream_jax.data.formats import cells, json_files, rows, tables
 from dream_jax.data.reading import Reading
 from dream_jax.data.types import data_hash
 
-READER = Rows("a", Reading())
 TURNS = ["M: It's 10:40, isn't it?", 'W: Yes; the "café" shut.']
 ROWS = [
     {"question": "What's the time?", "choice": ["10:40.", "11:00."], "answer": "10:40."},
@@ -60,6 +58,7 @@ FORMATS = {
     "lines.json": "\n".join(json.dumps(row, ensure_ascii=False) for row in FLAT),
     "race.txt": json.dumps(RACE, ensure_ascii=False),
     "sheet.csv": as_csv(),
+    "sheet.txt": as_csv(delimiter="\t"),
 }
 HABITS = {
     "clean": lambda text: text,
@@ -145,12 +144,12 @@ def broken(**changes):
 
 BROKEN = {
     r"a.json, record 2: 'answer' is 'Perhaps'": broken(answer="Perhaps"),
-    r"record 2: 'answer' is '3'.*exact text": broken(answer=3),
+    r"record 2: 'answer' is '3'.*options' text": broken(answer=3),
     r"record 2: 'question' is missing": broken(question=" "),
     r"record 2: 'choice' must be a list of 2 to 26": broken(choice=["Yes."]),
     r"'choice' must be a list of 2 to 26": broken(choice=["Yes."] * 27),
-    r"'choice 2' must be text, not list": broken(choice=["Yes.", []]),
-    r"'choice 1' is over the limit of 2,000": broken(choice=["x" * 2001, "Yes."]),
+    r"'choice 2' must be text, not list": broken(choice=["Yes.", ["No."]]),
+    r"'choice 1' is over the limit of 100,000": broken(choice=["x" * 100_001, "Yes."]),
     r"'dialogue' is over the limit of 10,000 turns": broken(dialogue=["M: Hi"] * 10_001),
     r"'dialogue' must be a list of turns": broken(dialogue=[1]),
     r"record 2: the text holds a broken Unicode escape": broken(question="\ud800"),
@@ -170,8 +169,8 @@ BROKEN_SHEETS = {
     r"no header row": "a,b\n1,2",
     r"line 4: 'choice 2' is missing": as_csv().replace('"Hi, Ann."', ""),
     r"line 4 has a cell under no heading": as_csv().replace('"Hi, Ann."', "Hi, Ann."),
-    r"line 4 has fewer cells": as_csv().replace('"Hi, Ann."', '"Hi, Ann.'),
-    r"counts from 0 or from 1": as_csv(answered(1, 2)[1:], marks="123"),
+    r"line 4 has fewer cells": as_csv().replace('"Hi, Ann.",', ""),
+    r"both indices from 0 and indices from 1": as_csv(answered(1, 2)[1:], marks="123"),
     r"with no gaps": as_csv(marks="ABD"),
 }
 
@@ -195,20 +194,35 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         load_questions(tmp_path / "huge.json")
 
 
+def test_a_long_question_loads(read):
+    assert len(read("a.json", broken(question="Why? " * 2000))[1].text) == 9999
+
+
+def test_the_cure_for_excels_unicode_text_works(read):
+    with pytest.raises(UserError, match="Save the file as UTF-8"):
+        read("a.txt", FORMATS["sheet.txt"].encode("utf-16"))
+    assert_is_the_example(read("a.txt", FORMATS["sheet.txt"].encode("utf-8")))
+
+
 def test_control_characters_never_reach_a_terminal(read):
     assert read("a.json", broken(question="Why\x1b[2J?"))[1].text == "Why [2J?"
 
 
 def test_a_column_that_is_not_read_is_named(read, capsys):
     read("a.csv", as_csv().replace("answer", "solution"))
-    assert "not read: 'solution' (--field=answer=" in capsys.readouterr().err
+    assert "these columns: 'solution' (--field=answer=" in capsys.readouterr().err
 
 
-TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12).filter(records.clean)
+def parsed(name, text, form="text"):
+    found = tables.rows(text, name, Reading()) if ".csv" in name else json_files.rows(text, name)
+    return records.to_questions(rows.records(found, name, Reading()), form=form)
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12).filter(cells.clean)
 ROW = st.fixed_dictionaries(
     {
         "dialogue_id": TEXT,
-        "dialogue": st.lists(TEXT.map(records.clean), min_size=1, max_size=3),
+        "dialogue": st.lists(TEXT.map(cells.clean), min_size=1, max_size=3),
         "question": TEXT,
         "choice": st.lists(TEXT, min_size=2, max_size=3),
     }
@@ -217,8 +231,8 @@ ROW = st.fixed_dictionaries(
 
 @given(st.lists(ROW, min_size=1, max_size=3), st.sampled_from(",;\t"))
 def test_any_questions_read_the_same_from_csv_and_json(rows, separator):
-    from_csv = records.to_questions(tables.read_csv(as_csv(rows, delimiter=separator), READER))
-    from_json = records.to_questions(json_files.read_json(json.dumps(rows), READER))
+    from_csv = parsed("a.csv", as_csv(rows, delimiter=separator))
+    from_json = parsed("a.json", json.dumps(rows))
     assert len(from_csv) == len(rows) and data_hash(from_csv) == data_hash(from_json)
 
 
@@ -232,6 +246,5 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(name, edits):
     for at, removed, added in edits:
         text = text[:at] + added + text[at + removed :]
     with contextlib.suppress(UserError):
-        read = tables.read_csv if name.endswith(".csv") else json_files.read_json
-        questions = records.to_questions(read(text, READER))
+        questions = parsed(name, text, form="")
         assert all(len(each.options) > 1 and each.dialogue.turns for each in questions)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dream_jax import UserError, load_questions
+from dream_jax.data.types import data_hash
 from tests.data import forms
 
 TALK = ["W: Shall we walk?", "M: Let's ride.", "W: Fine."]
@@ -39,13 +40,39 @@ LABELS = {
 def test_labels(name, tmp_path, capsys):
     lines, labels = LABELS[name]
     assert forms.labels(read(tmp_path, name, *lines)) == labels
-    told = capsys.readouterr().err
-    assert "the answers are read as" in told and "WARNING" not in told
+    assert "the answers are read as" in capsys.readouterr().err
 
 
-def test_a_count_that_could_start_at_either_number(tmp_path, capsys):
-    read(tmp_path, "a.csv", SHEET, "Go.,How?,x,y,z,2", "Go.,Why?,x,y,z,1")
-    assert "from 0, but could as well be indices from 1" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "answer"),
+    [
+        (["A)four", "B)six", "C)eight"], "B"),
+        (["(a) four", "(b) six", "(c) eight"], "six"),
+        (["A. four", "B. six", "C. eight", ""], "B. six"),
+        (["A.four", "B.six", "C.eight"], "(b)"),
+        (["1. four", "2. six", "3. eight"], 2),
+        (["four", "six", "eight", None], "B) six"),
+        ({"A": "four", "B": "six", "C": "eight", "D": " "}, "B"),
+    ],
+)
+def test_marks_and_blank_last_options_are_left_out(options, answer, tmp_path):
+    (question,) = read(tmp_path, "a.jsonl", row(choices=options, answer=answer))
+    assert (question.options, question.label) == (("four", "six", "eight"), 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("A.D. 40", "B.C. 40"),
+        ("A. Smith", "J. Jones"),
+        ("1.5", "2.25"),
+        ("1:30", "2:15"),
+        ("1. Mai", "2. Mai"),
+        ("(1) only", "(2) and (3)"),
+    ],
+)
+def test_what_only_looks_like_a_mark_stays(options, tmp_path):
+    assert read(tmp_path, "a.jsonl", row(choices=options))[0].options == options
 
 
 TURNS = {
@@ -62,6 +89,16 @@ TURNS = {
         "Ida Omar Una Omar",
         "Omar",
     ),
+    "long_turn.jsonl": (
+        row("Ida: " + "The path is far too muddy. " * 20 + "Omar: Ride.", "How will Omar go?"),
+        "Ida Omar",
+        "Omar",
+    ),
+    "capitals.jsonl": (
+        row(["CFO: Go?", "D'Arcy: No.", "McCoy: Ride.", "MCCOY: Now.", "man: Oh.", "MAN: Yes."]),
+        "CFO D'Arcy McCoy McCoy Man Man",
+        "Man",
+    ),
     "pronoun.jsonl": (
         row([*TALK, "Omar: No."], "Where is Omar's car, in his view?"),
         "W M W Omar",
@@ -76,6 +113,11 @@ def test_speakers_and_targets(name, tmp_path):
     (question,) = read(tmp_path, name, text)
     assert [turn.speaker for turn in question.dialogue.turns] == speakers.split()
     assert question.target == target
+
+
+def test_a_speakers_capitals_are_no_part_of_the_hash(tmp_path):
+    hashes = {data_hash(read(tmp_path, "a.json", row([f"{name}: Go."]))) for name in ("CFO", "Cfo")}
+    assert len(hashes) == 1
 
 
 def test_two_stray_quotes(tmp_path):

@@ -12,6 +12,7 @@ from dream_jax.data.mixtures import Portion, TrainingData
 from dream_jax.data.option_order import rotations
 from dream_jax.data.sources import load_questions
 from dream_jax.data.types import data_hash, extra_hash, without_dialogues
+from tests.data import forms
 
 TALK = "M: Tea?\nW: Yes."
 ASKED = {"question": "What?", "choice": ["Tea.", "Milk."], "answer": "Tea."}
@@ -42,6 +43,7 @@ def test_json_layouts(tmp_path, value):
 def test_tables(tmp_path):
     pq.write_table(pa.Table.from_pylist([ROW | EXTRA]), tmp_path / "quiz.parquet")
     assert load_questions(tmp_path / "quiz.parquet")[0].extra == EXTRA
+    assert forms.load(tmp_path, [ROW | EXTRA], "xlsx")[0].extra == EXTRA
     with (tmp_path / "quiz.csv").open("w") as file:
         csv.writer(file).writerows([["dialogue", "question", "A", "B", "wt"], [TALK, *"?xy", 0.5]])
     assert load_questions(tmp_path / "quiz.csv")[0].extra == {"wt": "0.5"}

@@ -106,10 +106,17 @@ def test_public_layouts(name, form, tmp_path):
     ] == [(passage, asked, OPTIONS, n) for n in range(3)]
 
 
-@pytest.mark.parametrize("name", FLAT | NESTED)
-def test_one_row_of_a_public_set_is_right_or_doubted(name, tmp_path, capsys):
-    (question,) = forms.load(tmp_path, [(FLAT | NESTED)[name](1)])
-    assert question.label == 1 or (name == "QuALITY" and "WARNING" in capsys.readouterr().err)
+@pytest.mark.parametrize("name", [name for name in FLAT | NESTED if name != "LogiQA 2"])
+def test_one_row_of_a_set_with_columns_of_its_own_is_enough(name, tmp_path):
+    assert forms.labels(forms.load(tmp_path, [(FLAT | NESTED)[name](1)])) == [1]
+
+
+def test_piqa(tmp_path):
+    (tmp_path / "valid-labels.lst").write_text("1\n")
+    forms.write(tmp_path / "valid.jsonl", [dict(id="x", goal=ASKED, sol1="a", sol2="b")])
+    assert [(q.text, q.options, q.label) for q in load_questions(tmp_path)] == [
+        (ASKED, ("a", "b"), 1)
+    ]
 
 
 def test_a_race_passage_with_no_questions_is_passed_over(tmp_path):
@@ -141,7 +148,7 @@ def test_a_missing_field_needs_the_users_word(field, column, tmp_path, capsys):
     with pytest.raises(UserError, match=f"pass --field={field}= if there is none"):
         forms.load(tmp_path, [row])
     forms.load(tmp_path, [row], options=f"?{field}=")
-    assert f"there is no {field}; these columns are not read: 'other'" in capsys.readouterr().err
+    assert "only plug-ins read these columns: 'other'" in capsys.readouterr().err
 
 
 def test_options_follow_a_name_but_a_real_name_comes_first(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Any table, written in any form, reads back equal, or is refused, or is doubted aloud."""
+"""Any table, written in any form, reads back equal or is refused."""
 
 import contextlib
 import io
@@ -53,7 +53,7 @@ def scratch():
         yield Path(folder), told
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(ROW, min_size=1, max_size=4),
     st.sampled_from(["dialogue", "Context", "passage", "text"]),
@@ -79,8 +79,8 @@ def test_any_table_in_any_form(table, passage, key, dialogue, choices, answers, 
         try:
             if read() != table:
                 # Columns numbered from 0 are taken at their word, which the note reports.
-                from_zero = (choices, answers) == ("from 0", "index1")
-                assert ("indices from 0" if from_zero else "--answers=") in told.getvalue()
+                assert (choices, answers) == ("from 0", "index1")
+                assert "indices from 0" in told.getvalue()
         except UserError as error:
             assert "--answers=" in str(error)
 

@@ -35,11 +35,12 @@ def test_stray_quotes_never_swallow_a_row(text, tmp_path):
         read_sheet(tmp_path, text)
 
 
-def test_quotes_that_lose_no_row_are_read(tmp_path, capsys):
+def test_quotes_that_lose_nothing_are_read(tmp_path):
     rows = '"M: Well, a, b, c, A\nW: Oh" ,Is it 6"?,a,b,A\n'
-    first, second = read_sheet(tmp_path, f'{rows}{HEADER}M: Yo,"Cool" is?,c,d,B\n')
-    assert (len(first.dialogue.turns), first.text, second.label) == (2, 'Is it 6"?', 1)
-    assert "line 5: a cell starts with a quote" in capsys.readouterr().err
+    first, second = read_sheet(tmp_path, f'{rows}{HEADER}M: Yo,"""Cool"" is?",c,d,B\n')
+    assert (len(first.dialogue.turns), first.text, second.text) == (2, 'Is it 6"?', '"Cool" is?')
+    with pytest.raises(UserError, match="line 2: a stray quote would be lost"):
+        read_sheet(tmp_path, 'M: Yo,"Cool" is?,c,d,B\n')
 
 
 @pytest.mark.parametrize("inner", ["", "dev/"])
@@ -74,9 +75,11 @@ def test_an_empty_shard_and_a_file_left_out_are_named(tmp_path, capsys):
     for name in ("dev-0-of-2.json", "dev_part2.json"):
         forms.write(tmp_path / name, [ROW])
     (tmp_path / "dev-1-of-2.json").touch()
+    with pytest.raises(UserError, match=r"dev-1-of-2\.json is empty.*put a blank line"):
+        load_questions(tmp_path)
+    (tmp_path / "dev-1-of-2.json").write_text("\n")
     assert len(load_questions(tmp_path)) == 1
-    told = capsys.readouterr().err
-    assert "without dev_part2.json" in told and "dev-1-of-2.json is empty" in told
+    assert "without dev_part2.json" in capsys.readouterr().err
 
 
 def test_parquet_that_repeats_a_long_text_is_refused_in_little_memory(tmp_path):

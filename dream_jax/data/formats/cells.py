@@ -7,12 +7,14 @@ import math
 import re
 import unicodedata
 import warnings
+from datetime import date, time, timedelta
 from typing import Any
 
 from dream_jax.errors import UserError
 
 MAX_FILE_BYTES = 2**29
-MAX_FIELD_CHARACTERS = 2_000  # Of a question, an option or an id.
+MAX_VALUES = 20_000_000  # Cells, and the items of lists.
+MAX_FIELD_CHARACTERS = 100_000  # Of a question, an option or an id.
 MAX_DIALOGUE_CHARACTERS = 1_000_000
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -25,6 +27,25 @@ _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]
 _LIKE_A_LIST = re.compile(  # With any Markdown or HTML around it.
     r"""(?:[*`]|<\w+>)*+\[\s*+(?:\{|['"].*['"]\s*+(?:,\s*+['"]|\]\Z))""", re.DOTALL
 )
+
+
+class Number(float):
+    """Keeps its spelling, so that an option 12.50 does not become 12.5. Empty if not known."""
+
+    spelling: str
+
+    def __new__(cls, value: str | float, spelling: str | None = None) -> "Number":
+        number = super().__new__(cls, value)
+        number.spelling = str(value) if spelling is None else spelling
+        return number
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def check_size(name: str, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise UserError(f"{name} unpacks to over the limit of {limit:,} {unit}. Split it up.")
 
 
 def clean(text: str) -> str:
@@ -45,8 +66,13 @@ def is_blank(value: Any) -> bool:
 
 
 def text_of(value: Any, field: str) -> str:
+    if isinstance(value, date | time | timedelta) or (type(value) is Number and not str(value)):
+        raise UserError(
+            f"'{field}' is stored as a date, a time or a formatted number, and not as it is "
+            "shown. Save the sheet as CSV UTF-8."
+        )
     if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-        raise UserError(f"'{field}' must be text, not {type(value).__name__}.")
+        raise UserError(f"'{field}' must be text, not {type(value).__name__}. Put it in quotes.")
     text = "" if is_blank(value) else clean(str(value))
     if not text:
         raise UserError(f"'{field}' is missing or empty.")

@@ -5,16 +5,14 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dream_jax.data.formats import public_sets
 from dream_jax.data.formats.cells import clean, is_blank
 from dream_jax.data.reading import FIELDS, Reading
 from dream_jax.errors import UserError
 
-_OPTION_COLUMN = re.compile(r"(?:option|choice|answer|mcanswer|ending)(\d{1,2}|[a-z])|([a-z])")
-_UNMISSED = ("", "id", "documentid")  # Columns that are passed over without a word.
+_OPTION = re.compile(r"(?:option|choice|answer|mcanswer|ending|sol(?=\d)|(?!\d))(\d\d?|[a-z])")
 _MAX_NAMES_SHOWN = 30
 
 
@@ -29,35 +27,16 @@ _FIELD_OF = {name: field for field, names in _USUAL.items() for name in names}
 _FIELD_OF["answers"] = "answer"
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(NamedTuple):
     """Where rows with the same columns keep each field."""
 
-    columns: tuple[str, ...]
     places: Mapping[str, tuple[str, ...]]  # For each field, the columns that may hold it.
     option_columns: tuple[str, ...]  # If each option has its own.
-    numbered_from: int | None  # The first of those, if they are numbered.
+    counts_from_0: bool  # Their names do.
     expected: str  # The form of answers that such a set is known to have, if any.
 
     def column(self, field: str, row: Mapping[str, Any]) -> str | None:
         return next((name for name in self.places[field] if not is_blank(row.get(name))), None)
-
-
-@functools.lru_cache
-def note_on(layout: Layout, filled: tuple[str | None, ...]) -> str:
-    """What a user might not expect, given the column that each of a row's fields came from."""
-    places = layout.places
-    parts = [
-        f"'{clean(name)}' is read as the {field}"
-        for field, name in zip(FIELDS, filled, strict=True)
-        if name and len(places[field]) > 1 and plain(name) != plain(field)
-    ]
-    parts += [f"there is no {each}" for each in ("dialogue", "question") if not places[each]]
-    read = {*filled, *layout.option_columns, *(names[0] for names in places.values() if names)}
-    if unread := [n for n in layout.columns if n not in read and plain(n) not in _UNMISSED]:
-        cure = "" if places["answer"] else " (--field=answer=COLUMN names the answer)"
-        parts.append(f"these columns are not read: {listed(unread)}{cure}")
-    return "; ".join(parts)
 
 
 def field_count(columns: Iterable[str], reading: Reading) -> int:
@@ -65,7 +44,7 @@ def field_count(columns: Iterable[str], reading: Reading) -> int:
     known = _FIELD_OF | {plain(column): field for field, column in reading.fields if column}
     names = set(map(plain, columns))
     found = {known[name] for name in names if name in known}
-    return len(found | {"choice" for name in names - {*known} if _OPTION_COLUMN.fullmatch(name)})
+    return len(found | {"choice" for name in names - {*known} if _OPTION.fullmatch(name)})
 
 
 def listed(columns: Iterable[str]) -> str:
@@ -103,14 +82,12 @@ def find_layout(columns: tuple[str, ...], reading: Reading) -> Layout:
     for name in (*numbered.values(), *(name for names in places.values() for name in names)):
         if counts[name] > 1:
             raise UserError(f"the field '{name}' stands twice. Remove one.")
-    _check_complete(places, numbered, given, spelling)
-    first = numbered[min(numbered)] if numbered and "choice" not in given else ""
+    _check_complete(places, {*given, *["choice"] * bool(numbered)}, spelling)
     return Layout(
-        columns,
         {field: tuple(spelling[name] for name in names) for field, names in places.items()},
         tuple(spelling[name] for name in numbered.values()),
-        min(numbered) if first[-1:].isdecimal() else None,
-        public_sets.answer_form(set(spelling)),
+        "choice" not in given and numbered.get(0, "").endswith("0"),
+        "" if "answer" in given else public_sets.answer_form(set(spelling)),
     )
 
 
@@ -118,8 +95,8 @@ def _option_columns(names: list[str]) -> dict[int, str]:
     """By each option's number (a letter's is from 0), in the options' order."""
     found: dict[int, str] = {}
     for name in names:
-        if name not in _FIELD_OF and (match := _OPTION_COLUMN.fullmatch(name)):
-            mark = match[1] or match[2]
+        if name not in _FIELD_OF and (match := _OPTION.fullmatch(name)):
+            mark = match[1]
             number = int(mark) if mark.isdecimal() else string.ascii_lowercase.index(mark)
             if found.setdefault(number, name) != name:
                 raise UserError(f"the column '{name}' repeats an option. Remove it.")
@@ -134,26 +111,15 @@ def _option_columns(names: list[str]) -> dict[int, str]:
 
 
 def _check_complete(
-    places: Mapping[str, list[str]],
-    numbered: Mapping[int, str],
-    given: Mapping[str, list[str]],
-    spelling: Mapping[str, str],
+    places: Mapping[str, list[str]], settled: set[str], spelling: Mapping[str, str]
 ) -> None:
     """Only a known layout, or the user's word, excuses a missing dialogue or question."""
-    names = set(spelling)
-    excused = {
-        "dialogue": "dialogue" in given or public_sets.has_no_dialogue(names),
-        "question": "question" in given or public_sets.has_no_question(names),
-        "choice": bool(numbered),
-    }
     cures = {
-        "dialogue": "--field=dialogue=COLUMN, or pass --field=dialogue= if there is none",
-        "question": "--field=question=COLUMN, or pass --field=question= if there is none",
-        "choice": "--field=choice=COLUMN, once for a list or once for each option",
+        "dialogue": ", or pass --field=dialogue= if there is none",
+        "question": ", or pass --field=question= if there is none",
+        "choice": ", once for a list or once for each option",
     }
-    if missing := [field for field in excused if not places[field] and not excused[field]]:
-        raise UserError(
-            f"no column holds the {' or the '.join(missing)}. The columns are "
-            f"{listed(spelling.values())}. "
-            + " ".join(f"Name the {field} with {cures[field]}." for field in missing)
-        )
+    unsettled = (field for field in cures if not places[field] and field not in settled)
+    if missing := [field for field in unsettled if not public_sets.lacks(field, set(spelling))]:
+        advice = (f"Name the {each} with --field={each}=COLUMN{cures[each]}." for each in missing)
+        raise UserError(f"the columns are {listed(spelling.values())}. {' '.join(advice)}")

@@ -1,20 +1,28 @@
 """Makes records of a file's rows. Every format passes through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import re
+import string
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from dream_jax.data.formats.cells import is_blank, text_of, unpack_list
-from dream_jax.data.formats.fields import Layout, find_layout, listed, note_on, plain
+from dream_jax.data.formats.cells import clean, is_blank, text_of, unpack_list
+from dream_jax.data.formats.fields import Layout, find_layout, listed, plain
 from dream_jax.data.reading import FIELDS, Reading
 from dream_jax.errors import UserError
 
 NO_QUESTION = "What comes next?"  # For sets whose options go on from the passage.
 NO_DIALOGUE = object()
 
+Row = tuple[str, Mapping[str, Any]]  # Its place in the file, for messages, and its cells by name.
 
-@dataclass(frozen=True, slots=True)
-class Record:
+# "A)four", "(b) six" or "3. eight", but not "A.M.", "1.5" or "(1) and (2)".
+_MARKED = re.compile(
+    r"[(\[]?([A-Za-z]|\d\d?)(?:[)\]\uff09\uff0e\u3001]|[.:] |(?<!\d)[.:](?![A-Za-z]\.))"
+    r" ?+(?!(?:and|or) \(|only$)(.+)"
+)
+
+
+class Record(NamedTuple):
     """One question as its file has it, unchecked. `where` names it in messages."""
 
     where: str
@@ -24,103 +32,103 @@ class Record:
     choice: Any
     answer: Any
     file: str = ""
-    answer_column: str = "answer"
     expected: str = ""  # The form of answers that the layout is known to have, if any.
-    numbered_from: int | None = None  # The first option's column, if those are numbered.
+    counts_from_0: bool = False  # The options' columns do.
     marks: Sequence[str] = ()  # The labels, such as A or 1, that the row gives its options.
-    note: str = ""  # What the user should know of how the columns were read.
-    extra: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Reads the rows of one file."""
-
-    file: str
-    reading: Reading
-
-    def records(self, row: Mapping[str, Any], where: str) -> Iterator[Record]:
-        """A row is one question, or a dialogue with a list of them."""
-        if isinstance(asked := row.get("question"), dict):  # ARC's own files.
-            row = {"choices": asked.get("choices"), **row, "question": asked.get("stem")}
-        fields = _plain_keys(row)
-        questions = fields.get("questions")
-        if questions == [] and is_blank(fields.get("question")):  # RACE has such passages.
-            return
-        if is_blank(questions) or any(plain(c) == "questions" for _, c in self.reading.fields):
-            yield self.record(row, where)
-            return
-        for number, question in enumerate(_each_question(row, fields, where), start=1):
-            yield self.record(question, f"{where}, question {number}")
-
-    def record(self, row: Mapping[str, Any], where: str) -> Record:
+def records(rows: Iterable[Row], file: str, reading: Reading) -> Iterator[Record]:
+    """A row is one question, or a dialogue with a list of them."""
+    for where, row in rows:
+        place = where
         try:
-            layout = find_layout(tuple(row), self.reading)
-            columns = {each: layout.column(each, row) for each in FIELDS}
-            values = {each: row[name] if name else None for each, name in columns.items()}
-            values["choice"], marks = _options(values["choice"], row, layout)
+            if isinstance(asked := row.get("question"), dict):  # ARC's own files.
+                row = {"choices": asked.get("choices"), **row, "question": asked.get("stem")}
+            fields = _plain_keys(row)
+            is_nested = isinstance(fields.get("questions"), list | dict)
+            if not is_nested or (not fields["questions"] and fields.get("question")):
+                yield _record(row, where, file, reading)
+                continue
+            for number, question in enumerate(_each_question(row, fields), start=1):
+                place = f"{where}, question {number}"
+                yield _record(question, place, file, reading)
         except UserError as error:
-            raise UserError(f"{where}: {error}") from None
-        if not layout.places["dialogue"]:
-            values["dialogue"] = NO_DIALOGUE
-        if not layout.places["question"]:
-            values["question"] = NO_QUESTION
-        read = {*columns.values(), *layout.option_columns}
-        return Record(
-            where,
-            **values,
-            file=self.file,
-            answer_column=columns["answer"] or "answer",
-            expected="letter" if marks else layout.expected,
-            marks=marks,
-            numbered_from=layout.numbered_from,
-            note=note_on(layout, tuple(columns.values())),
-            extra={k: v for k, v in row.items() if k and k not in read and not is_blank(v)},
-        )
+            raise UserError(f"{place}: {error}") from None
+
+
+def _record(row: Mapping[str, Any], where: str, file: str, reading: Reading) -> Record:
+    layout = find_layout(tuple(row), reading)
+    columns = {field: layout.column(field, row) for field in FIELDS}
+    values = {field: row[name] if name else None for field, name in columns.items()}
+    values["choice"], marks = _options(values["choice"], row, layout)
+    if not layout.places["dialogue"]:
+        values["dialogue"] = NO_DIALOGUE
+    if not layout.places["question"]:
+        values["question"] = NO_QUESTION
+    expected = "letter" if marks and layout.expected in ("", "text") else layout.expected
+    if expected == "text" and not isinstance(values["answer"], str):
+        expected = ""  # The sets that write the text never write a number.
+    read = {"", *columns.values(), *layout.option_columns}
+    extra = {name: value for name, value in row.items() if name not in read and not is_blank(value)}
+    hints: dict[str, Any] = {"expected": expected, "counts_from_0": layout.counts_from_0}
+    return Record(where, **values, file=file, marks=marks, extra=extra, **hints)
 
 
 def _plain_keys(value: Mapping[str, Any]) -> dict[str, Any]:
     return {plain(name): each for name, each in value.items()}
 
 
-def _options(value: Any, row: Mapping[str, Any], layout: Layout) -> tuple[Any, list[str]]:
+def split_mark(option: Any) -> tuple[str, str]:
+    """The letter or number that an option opens with, if any, and the rest."""
+    match = isinstance(option, str) and _MARKED.fullmatch(clean(option))
+    return (match[1].upper(), match[2]) if match else ("", "")
+
+
+def _options(value: Any, row: Mapping[str, Any], layout: Layout) -> tuple[Any, Sequence[str]]:
     """The options, and the marks (such as A and B, or 1 and 2) that the row itself gives them."""
-    if layout.option_columns and not isinstance(value, list | dict):
-        cells = [row[name] for name in layout.option_columns]
-        while cells and is_blank(cells[-1]):
-            cells.pop()
-        if cells or value is None:
-            return cells, []
-    value = unpack_list(value, "choice")
-    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        items = list(map(_plain_keys, value))
-        value = {name: [each.get(name) for each in items] for name in ("text", "label")}
-    if not isinstance(value, dict):
-        return value, []
-    texts, marks = (_plain_keys(value).get(name) for name in ("text", "label"))
-    if texts is None:  # {"A": "Tea.", "B": "Milk."}. Parquet pads these with nulls.
-        marks = [name for name in value if value[name] is not None]
-        texts = [value[name] for name in marks]
-    if not isinstance(texts, list) or not isinstance(marks, list) or not any(marks):
-        return texts, []
-    marks = [text_of(each, "label").upper() for each in marks]
-    if not len(texts) == len(marks) == len(set(marks)):
-        raise UserError("each option needs a label of its own.")
-    return texts, marks
+    cells = [row[name] for name in layout.option_columns]
+    if not isinstance(value, list | dict) and not all(map(is_blank, cells)):
+        value = cells
+    texts, marks = unpack_list(value, "choice"), None
+    if isinstance(texts, list) and texts and all(isinstance(each, dict) for each in texts):
+        texts = {key: [_plain_keys(each).get(key) for each in texts] for key in ("text", "label")}
+    if isinstance(texts, dict):  # A list of each, or {"A": "Tea.", "B": "Milk."}.
+        named = _plain_keys(texts)
+        filled = {mark: text for mark, text in texts.items() if text is not None}  # Parquet pads.
+        as_lists = named.get("text"), named.get("label")
+        texts, marks = as_lists if "text" in named else ([*filled.values()], [*filled])
+    if not isinstance(texts, list):
+        return texts, ()
+    given, texts = len(texts), texts.copy()
+    while texts and is_blank(texts[-1]):  # A question with fewer options than the others.
+        texts.pop()
+    if isinstance(marks, list) and any(marks):
+        names = [text_of(each, "label").upper() for each in marks[: len(texts)]]
+        if len(marks) != given or len(set(names)) != len(texts):
+            raise UserError("each option needs a label of its own.")
+        return texts, names
+    if not texts or not split_mark(texts[0])[0]:
+        return texts, ()
+    names, bare = map(list, zip(*map(split_mark, texts), strict=True))
+    # The same words after each number are a day of the month, as in "1. Mai".
+    is_numbered = names == [str(n + 1) for n in range(len(texts))] and len(set(bare)) == len(bare)
+    if is_numbered or names == list(string.ascii_uppercase[: len(texts)]):
+        return bare, names
+    return texts, ()
 
 
-def _each_question(
-    row: Mapping[str, Any], fields: Mapping[str, Any], where: str
-) -> Iterator[dict[str, Any]]:
-    """A row for each question of a dialogue."""
+def _each_question(row: Mapping[str, Any], fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A row for each question of a dialogue. RACE has passages with none."""
     if len(fields) < len(row):
-        raise UserError(f"{where}: a field stands twice among {listed(row)}. Remove one.")
+        raise UserError(f"a field stands twice among {listed(row)}. Remove one.")
     questions = fields["questions"]
     apart = {"questions", "options", "choice", "choices", "answers", "dialogueid"}
     shared = {name: value for name, value in row.items() if plain(name) not in apart}
     ids = (fields.get(name) for name in ("dialogueid", "id", "documentid"))
     shared["dialogue_id"] = next((each for each in ids if not is_blank(each)), None)
-    if isinstance(questions, list) and not isinstance(questions[0], dict):  # RACE's layout.
+    shared["questions"] = None  # The name helps to tell which set this is.
+    if isinstance(questions, list) and questions and not isinstance(questions[0], dict):  # RACE.
         options = [fields.get(name) for name in ("choice", "choices", "options")]
         answers = fields.get("answers") or [None] * len(questions)
         questions = {"question": questions, "options": next(filter(None, options), None)}
@@ -130,12 +138,9 @@ def _each_question(
         first: Any = next(iter(questions.values()), [])
         for name, values in questions.items():
             if not isinstance(values, list) or not values or len(values) != len(first):
-                raise UserError(
-                    f"{where}: '{name}' must be a list with an entry for each question."
-                )
+                raise UserError(f"'{name}' must be a list with an entry for each question.")
         each_row = zip(*questions.values(), strict=True)
         questions = [dict(zip(questions, values, strict=True)) for values in each_row]
-    if not (questions and isinstance(questions, list)) or {*map(type, questions)} != {dict}:
-        raise UserError(f"{where}: 'questions' must be a list of questions.")
-    for question in questions:
-        yield shared | question
+    if not all(isinstance(each, dict) for each in questions):
+        raise UserError("each question needs the fields 'question', 'choice' and 'answer'.")
+    return [shared | each for each in questions]

@@ -1,102 +1,104 @@
-"""Reads a spreadsheet's CSV, and refuses one whose rows or cells have run together."""
+"""Finds the rows under a sheet's header, and refuses a CSV whose rows or cells ran together."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from dream_jax.data.formats.cells import MAX_FILE_BYTES
+from dream_jax.data.formats.cells import MAX_FILE_BYTES, is_blank
 from dream_jax.data.formats.fields import field_count, find_layout, listed, plain
-from dream_jax.data.formats.rows import Record, Rows
-from dream_jax.data.reading import tell
+from dream_jax.data.formats.rows import Row
+from dream_jax.data.reading import Reading
 from dream_jax.errors import UserError
 
+MAX_TITLE_ROWS = 50
+
 _SEPARATORS = ",;\t|"
-_MAX_TITLE_ROWS = 50
 _MAX_HEADER_CHARACTERS = 20_000
 _MARK = re.compile(r"\(?(?:[A-Za-z]|\d{0,2})[.)]?0?")  # A letter, an index or no answer.
-_QUOTE_CURE = 'Put quotes around a cell that holds one, and double that one: "6"" long".'
 
 
-def read_csv(text: str, rows: Rows) -> Iterator[Record]:
-    csv.field_size_limit(MAX_FILE_BYTES)
-    if not text.strip():
-        return
-    lines = list(io.StringIO(text))
-    separator, skipped = _find_header(lines, rows)
-    (_, header, _), *table = _cells(lines, separator, skipped, rows.file)
-    try:
-        layout = find_layout(tuple(header), rows.reading)
-    except UserError as error:
-        raise UserError(f"{rows.file}: {error}") from None
-    answer = next(map(header.index, layout.places["answer"]), None)
-    is_spaced = f"{separator} " in lines[skipped]
-    misquoted = []
-    for where, cells, source in table:
-        if cells in (header, ["```"]):  # Where two exports were joined, or a code fence ends.
-            continue
-        _check_width(cells, header, where)
-        if len(source) > 1 and (
-            not _quotes_pair_up(source, separator)
-            or _holds_rows(cells, separator, is_spaced, answer)
-        ):
-            raise UserError(
-                f"{where}: a stray quote makes one row of {len(source):,} lines. {_QUOTE_CURE}"
-            )
-        if len(source) == 1 and not _quotes_pair_up(source, separator):
-            misquoted.append(where)
-        yield rows.record(dict(zip(header, cells, strict=False)), where)
-    if misquoted:
-        tell(f"{misquoted[0]}: a cell starts with a quote, which is dropped. {_QUOTE_CURE}", True)
+def has_header(table: Sequence[list[Any]], reading: Reading) -> bool:
+    return any(field_count(map(str, cells), reading) > 1 for cells in table[:MAX_TITLE_ROWS])
 
 
-def _find_header(lines: list[str], rows: Rows) -> tuple[str, int]:
-    """The separator, and the count of lines above the one that names the most fields."""
-    readings = [
-        (next(csv.reader([line], delimiter=each, skipinitialspace=True)), each, skipped)
-        for skipped, line in enumerate(lines[:_MAX_TITLE_ROWS])
-        if len(line) < _MAX_HEADER_CHARACTERS
-        for each in _SEPARATORS
-    ]
-    counts = [field_count(cells, rows.reading) for cells, _, _ in readings]
-    if max(counts, default=0) >= 2:
-        return readings[counts.index(max(counts))][1:]
-    filled = [cells for cells, _, _ in readings if sum(map(bool, cells)) > 2]
-    first = filled[0] if filled else max((each[0] for each in readings), key=len, default=[])
+def find_header(candidates: Sequence[list[Any]], name: str, reading: Reading) -> int:
+    """Which of these rows names the most fields."""
+    counts = [field_count(map(str, cells), reading) for cells in candidates]
+    if max(counts, default=0) > 1:
+        return counts.index(max(counts))
+    first = max(candidates, key=lambda cells: min(3, sum(map(bool, cells))), default=[])
     raise UserError(
-        f"{rows.file} has no header row that we know. Its first columns are {listed(first)}. It "
-        "needs 'dialogue', 'question', 'option A', 'option B' and so on, and may have 'answer'. "
+        f"{name} has no header row that we know. Its first columns are {listed(map(str, first))}. "
+        "It needs 'dialogue', 'question', 'option A', 'option B' and so on, and may have 'answer'. "
         "Map other names with flags such as --field=dialogue=COLUMN."
     )
 
 
-def _cells(
-    lines: list[str], separator: str, start: int, name: str
-) -> Iterator[tuple[str, list[str], list[str]]]:
-    """For the header and each row that is not blank: its place, its cells and its lines."""
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    done = start
+def rows_under_header(table: Iterable[tuple[str, list[Any]]], reading: Reading) -> Iterator[Row]:
+    """The first of `table` is the header. Its first column may be a row number with no heading."""
+    header: list[str] = []
+    for where, cells in table:
+        if not header:
+            header = list(map(str, cells))
+            _answer_column(header, where, reading)  # Refuses a name that stands twice.
+        # A header comes again where two exports were joined.
+        if cells in (header, ["```"]) or all(map(is_blank, cells)):
+            continue
+        pairs = itertools.zip_longest(header[1:], cells[1:])
+        if any(not title and not is_blank(cell) for title, cell in pairs):
+            raise UserError(
+                f"{where} has a cell under no heading. Give its column one or, in CSV, put quotes "
+                "around any text that holds the separator."
+            )
+        if any(map(plain, header[len(cells) :])):
+            raise UserError(
+                f"{where} has fewer cells than the header. Check for a quote that is not closed, "
+                "and keep the separators around empty cells."
+            )
+        yield where, dict(zip(header, cells, strict=False))
+
+
+def _answer_column(header: list[str], where: str, reading: Reading) -> int | None:
+    try:
+        return next(map(header.index, find_layout(tuple(header), reading).places["answer"]), None)
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
+def rows(text: str, name: str, reading: Reading) -> Iterator[Row]:
+    csv.field_size_limit(MAX_FILE_BYTES)
+    return rows_under_header(_cells(list(io.StringIO(text)), name, reading), reading)
+
+
+def _cells(lines: list[str], name: str, reading: Reading) -> Iterator[tuple[str, list[str]]]:
+    """The header and each row after it, with its place."""
+    if not any(map(str.strip, lines)):
+        return
+    tries = list(itertools.product(range(len(lines))[:MAX_TITLE_ROWS], _SEPARATORS))
+    headers = [
+        next(csv.reader([lines[n][:_MAX_HEADER_CHARACTERS]], delimiter=each, skipinitialspace=True))
+        for n, each in tries
+    ]
+    best = find_header(headers, name, reading)
+    start, separator = tries[best]
+    answer = _answer_column([cell.strip() for cell in headers[best]], name, reading)
+    is_spaced = f"{separator} " in lines[start]
+    reader, done = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), start
     for row in reader:
-        cells, end = [cell.strip() for cell in row], start + reader.line_num
-        if any(cells):
-            yield f"{name}, line {done + 1}", cells, lines[done:end]
-        done = end
-
-
-def _check_width(cells: list[str], header: list[str], where: str) -> None:
-    """A stray or missing separator shifts a row's cells. The first column may be a row number."""
-    pairs = itertools.zip_longest(header[1:], cells[1:])
-    if any(cell and not title for title, cell in pairs):
-        raise UserError(
-            f"{where} has a cell under no heading. Put quotes around any text that holds the "
-            "separator."
-        )
-    if any(map(plain, header[len(cells) :])):
-        raise UserError(
-            f"{where} has fewer cells than the header. Check for a quote that is not closed, "
-            "and keep the separators around empty cells."
-        )
+        where, cells = f"{name}, line {done + 1}", [cell.strip() for cell in row]
+        source, done = lines[done : start + reader.line_num], start + reader.line_num
+        if not _quotes_pair_up(source, separator) or (
+            len(source) > 1 and _holds_rows(cells, separator, is_spaced, answer)
+        ):
+            effect = f"makes one row of {len(source):,} lines" if source[1:] else "would be lost"
+            raise UserError(
+                f"{where}: a stray quote {effect}. Put quotes around a cell that holds one, and "
+                'double that one: "6"" long".'
+            )
+        yield where, cells
 
 
 def _quotes_pair_up(source: list[str], separator: str) -> bool:

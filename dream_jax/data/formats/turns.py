@@ -19,8 +19,6 @@ from dream_jax.errors import UserError
 
 MAX_TURNS = 10_000
 
-_MAX_SHORT_TURN = 200  # Characters. A longer text with one label is more likely a titled paragraph.
-
 # What may stand between two turns on one line: a space, a bar, or a line break spelled out.
 _BREAK = r" ?(?:\||(?:\\r)?\\n|<br ?/?>) ?"
 _SENTENCE_END = ".?!\"')]\u2026\u3002\uff01\uff1f"
@@ -131,15 +129,8 @@ def _split_line(line: str, notes: set[str]) -> list[str]:
     starts = [0, *(match.start("label") for match, _, _ in cuts)]
     ends = [*(match.start() for match, _, _ in cuts), len(line)]
     turns = [line[start:end] for start, end in zip(starts, ends, strict=True)]
-    is_talk = _is_talk(turns, [opener.speaker, *(speaker for _, speaker, _ in cuts)])
+    others = [speaker for _, speaker, _ in cuts]
+    # Beside M and W, one other name proves little: "M: I read the sign. Danger: keep out."
+    is_talk = not by_gender or len({*others}) < len(others) or not USUAL_LABELS.isdisjoint(others)
     notes.add(_SPLIT if is_talk else _NOT_SPLIT)
     return turns if is_talk else [line]
-
-
-def _is_talk(turns: Sequence[str], speakers: Sequence[str]) -> bool:
-    """Prose has colons too, in a title or in "M: I read the sign. Danger: keep out."."""
-    first, *others = speakers
-    recurring = {name for name, count in Counter(speakers).items() if count > 1}
-    if first in USUAL_LABELS:
-        return bool(recurring) or not USUAL_LABELS.isdisjoint(others)
-    return first in recurring or len(recurring) > 1 or max(map(len, turns)) <= _MAX_SHORT_TURN
