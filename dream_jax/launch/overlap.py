@@ -8,10 +8,11 @@ Example:
 
 from absl import flags
 
+from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
 data_flags.define()
-flags.DEFINE_string(
+flags.DEFINE_multi_string(
     "against", None, "The data to look in, named like --data. If it is --data, its other splits."
 )
 flags.DEFINE_string("against_split", None, "Look in this split of --against alone, not in all.")
@@ -21,11 +22,13 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("data", "against")
+    if len(FLAGS.against) > 1:
+        raise UserError("--against is given more than once. Run the command once for each.")
     from dream_jax.storage import files, outputs
-    from dream_jax.workflows.overlap_report import FORMAT_KEY, overlap, render
+    from dream_jax.workflows.overlap_report import overlap, render
 
-    output = FLAGS.output and outputs.claim(FLAGS.output, outputs.json_opening(FORMAT_KEY))
-    found = overlap(FLAGS.data, FLAGS.split, FLAGS.against, FLAGS.against_split)
+    output = FLAGS.output and outputs.claim(FLAGS.output, "overlap")
+    found = overlap(FLAGS.data, FLAGS.split, FLAGS.against[0], FLAGS.against_split)
     if output:
         files.write_json(output, found)
     print(render(found))

@@ -18,9 +18,9 @@ FLAGS = flags.FLAGS
 def main() -> None:
     cli.require("data")
     from dream_jax.storage import files, outputs
-    from dream_jax.workflows.stats import JSON_OPENING, describe, render
+    from dream_jax.workflows.stats import describe, render
 
-    output = outputs.claim(FLAGS.output, JSON_OPENING) if FLAGS.output else None
+    output = outputs.claim(FLAGS.output, "stats") if FLAGS.output else None
     described = describe(FLAGS.data)
     if output:
         files.write_json(output, described)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dream_jax.config import Config
-from dream_jax.console import warn
 from dream_jax.data import leaks, sources
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
@@ -65,16 +64,4 @@ def refuse_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> 
         raise UserError(
             f"{count} of these {len(questions):,} questions are also shots, so the model would "
             "read their answers. Name other data to draw shots from in --config.model.shots_from."
-        )
-
-
-def warn_of_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> None:
-    def content(question: Question) -> object:
-        return question.text, frozenset(question.options), question.dialogue.turns
-
-    shown = set(map(content, shots))
-    if shown and (count := sum(content(each) in shown for each in questions)):
-        warn(
-            f"{count} of these {len(questions):,} questions are also shots, so the model reads "
-            "their answers. Report accuracy on another split than the shots come from."
         )

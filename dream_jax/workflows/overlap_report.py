@@ -11,7 +11,6 @@ from dream_jax.errors import UserError
 from dream_jax.storage import files
 
 FORMAT_VERSION = 1
-FORMAT_KEY = "overlap_format_version"
 
 _PAIRS_SHOWN = 10
 
@@ -39,7 +38,7 @@ def overlap(
     matches = find_overlap(dialogues, others)
     recurring = {match.dialogue for match in matches}
     return {
-        FORMAT_KEY: FORMAT_VERSION,
+        "overlap_format_version": FORMAT_VERSION,
         "data": sources.data_name(data),
         "split": own_split,
         "against": sources.data_name(against),

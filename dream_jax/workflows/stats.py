@@ -15,7 +15,6 @@ from dream_jax.lexical.text import plain_words
 from dream_jax.storage import files
 
 FORMAT_VERSION = 1
-JSON_OPENING = r'\A\{\s*("format_version": \d+,\s*)?"is_dream":'  # The first release's had none.
 
 _TOKEN = re.compile(r"\d+(?:[:.,]\d+)+|\w+(?=n't)|n't|'\w+|\w+(?:-\w+)*|\.+|\S")
 

@@ -8,7 +8,6 @@ from dream_jax.data import leaks, sources
 from dream_jax.data.mixtures import MIX_SYNTAX, Portion, TrainingData, parse_mix, share_of
 from dream_jax.data.types import Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
-from dream_jax.storage import files
 from dream_jax.training.distributed import say
 
 MAX_DRAWN = 5_000_000  # Questions that a weight may ask for in one epoch.
@@ -46,11 +45,6 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
         settings.seed,
         settings.shuffle_options,
     ), hashes
-
-
-def source_hashes(data: files.PathLike, mix: str) -> dict[str, str]:
-    """The hashes of the files' content alone, which need no search for overlap."""
-    return _hashes(_load_sets(data, mix))
 
 
 def _hashes(sets: list[_Set]) -> dict[str, str]:

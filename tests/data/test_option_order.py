@@ -46,7 +46,7 @@ def test_rotations_cancel_a_taste_for_the_first_place():
             Answer(tuple(len(o) + 3 * (n == 0) for n, o in enumerate(q.options))) for q in questions
         ]
 
-    asked = helpers.questions(["M: Hi."], ["Close?", "bb", "ccc", "a"], ["Clear?", "a", "b" * 9])
+    asked = helpers.questions(["M: Hi."], ["Close?", "bb", "ccc", "x"], ["Clear?", "x", "b" * 9])
     answers = answer_rotated(score, asked)
     assert [answer.scores for answer in answers] == [(3, 4, 2), (2.5, 10.5)]
     assert order_metrics(answers) == {"order_dependent": 1}
