@@ -1,6 +1,6 @@
 import dataclasses
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -79,14 +79,16 @@ def test_a_decoder_that_reads_the_list_of_options_does_not_mind_their_order(samp
 
 
 def test_evaluation_counts_the_answers_that_depend_on_the_order():
-    """`random` draws by an option's place, so each rotation alone may choose another."""
-    questions = dream_jax.load_questions("sample", "dev")
-    copies, chosen = rotations(questions), defaultdict(set)
-    for copy, answer in zip(copies, dream_jax.load("random").answer(copies), strict=True):
-        chosen[str(copy)].add(copy.options[answer.prediction])
-    expected = sum(len(options) > 1 for options in chosen.values())
-    result = dream_jax.evaluate(dream_jax.load("random", {"rotate_options": True}), "sample")
-    assert 0 < expected == result.metrics["order_dependent"]
+    def score(asked):  # The longest option, but the first place is worth 4.5 letters.
+        return [
+            Answer(tuple(len(o) + 4.5 * (n == 0) for n, o in enumerate(q.options))) for q in asked
+        ]
+
+    lengths = (sorted(map(len, q.options)) for q in dream_jax.load_questions("sample", "dev"))
+    expected = sum(each[-1] - each[-2] < 4.5 for each in lengths)
+    system = dataclasses.replace(dream_jax.load("wm", {"rotate_options": True}), _score=score)
+    result = dream_jax.evaluate(system, "sample")
+    assert 0 < expected == result.metrics["order_dependent"] < 20
     assert f"{expected} of 20 answers" in summary_table([result])
 
 
