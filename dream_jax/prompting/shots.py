@@ -38,7 +38,7 @@ def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any]
             f"recur in dev or test, and each shot needs its own. Lower config.model.shots from "
             f"{count}."
         )
-    shots = [dataclasses.asdict(each) | {"extra": {}} for each in unseen[:count]]
+    shots = [dataclasses.asdict(dataclasses.replace(each, extra={})) for each in unseen[:count]]
     return {"settings": settings, "questions": shots}
 
 

@@ -60,7 +60,7 @@ def records(rows: Iterable[Row], file: str, reading: Reading) -> Iterator[Record
 def _record(row: Mapping[str, Any], where: str, file: str, reading: Reading) -> Record:
     layout = find_layout(tuple(row), reading)
     columns = {field: layout.column(field, row) for field in FIELDS}
-    values = {field: row[name] if name else None for field, name in columns.items()}
+    values: dict[str, Any] = {field: row[n] if n else None for field, n in columns.items()}
     values["choice"], marks = _options(values["choice"], row, layout)
     if not layout.places["dialogue"]:
         values["dialogue"] = NO_DIALOGUE
