@@ -141,7 +141,8 @@ class Scorer:
 
     @torch.no_grad()
     def score(self, prompt: list[tuple[int, int]], answer: Ids, text: str) -> float:
-        body, extra, seen = self.model.base_model, self.extra, []
+        body = self.model.transformer if hasattr(self.model, "transformer") else self.model.model
+        extra, seen = self.extra, []
         marked = prompt + [(token, 0) for token in answer]
         tokens, marks = torch.tensor(marked, device=self.model.device).T
         voices = 0
