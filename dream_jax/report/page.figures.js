@@ -73,7 +73,7 @@ function showAccuracy() {
     figures.seeds.length && "Runs that differ only by seed are one system, shown by their mean, and the spread is their standard deviation. Each seed is a tick in the plot.",
     figures.unseen.some(Boolean) && "Unseen is the accuracy on the questions whose dialogue does not recur in the training split.",
     figures.steps.flat().length && "Step is the checkpoint that was scored.",
-    figures.ties.some(Boolean) && "Ties counts the questions on which options shared the top score, so that a lot chose among them.",
+    figures.ties.some(Boolean) && "Ties counts the questions on which options shared the top score.",
     figures.truncated.some(Boolean) && "Cut counts the questions whose dialogue was too long to read whole.",
     "Click any accuracy for its questions.",
     systems.length > 1 && "Click a name to highlight it in every plot.",

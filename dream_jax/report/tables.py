@@ -22,7 +22,7 @@ Figures = dict[str, Any]
 
 def written(figures: Figures) -> dict[str, bytes]:
     """The content of each table's file, by its name."""
-    texts = {}
+    texts: dict[str, str] = {}
     for name, rows, note in _tables(figures):
         if len(rows) > 1:
             filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {""}]
