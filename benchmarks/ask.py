@@ -45,8 +45,9 @@ class Theirs:
     def ask(self, turns: list[str], question: str, options: Sequence[str]) -> Sequence[float]:
         import torch
 
-        prompt = self.tokenizer.encode("\n".join([*turns, f"Question: {question}", "Answer:"])).ids
-        answers = [self.tokenizer.encode(f" {x}", add_special_tokens=False).ids for x in options]
+        text = "\n".join([*turns, f"Question: {question}", "Answer:"])
+        prompt = self.tokenizer.encode(text).ids
+        answers = [self.tokenizer.encode(f"{text} {x}").ids[len(prompt) :] for x in options]
         width = max(map(len, answers))
         targets = torch.tensor([x + [-100] * (width - len(x)) for x in answers], device=self.device)
         with torch.inference_mode():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from benchmarks.measuring import MAXRSS_IN_A_GIB
 def measure(
     recipe: str, overrides: Mapping[str, Any], data: str | Path, tree: Path | None = None
 ) -> dict[str, Any]:
-    """`tree` is another checkout, whose code then runs. Medians leave the first step out."""
+    """`tree` is another checkout, whose code then runs. Rates are the median step's."""
     source = os.path.abspath(data) if os.path.exists(data) else data
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--config={recipe}", f"--data={source}", f"--workdir={folder}"]
@@ -28,8 +27,11 @@ def measure(
             raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
         records = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
     steps = [record for record in records if "loss" in record]
-    names = [k for k in ("seconds", "tokens_per_second", "fill", "mfu") if k in steps[-1]]
-    return {name: statistics.median(step[name] for step in steps[1:]) for name in names} | {
+    # The lower of two, since a step with a new shape also compiles.
+    median = sorted(steps[1:], key=lambda step: step["seconds"])[len(steps) // 2 - 1]
+    return {
+        k: median[k] for k in ("seconds", "tokens_per_second", "fill", "mfu") if k in median
+    } | {
         "peak_gib": usage.ru_maxrss / MAXRSS_IN_A_GIB,
         "device_peak_gib": steps[-1].get("memory_gib"),
         "step_seconds": [step["seconds"] for step in steps],

@@ -48,7 +48,8 @@ class ModelFiles:
 
     def tokenizer_settings(self) -> dict[str, Any]:
         """tokenizer_config.json, with what transformers may save beside it instead."""
-        folder, settings = self._with("tokenizer.json").folder, {}
+        folder = self._with("tokenizer.json").folder
+        settings: dict[str, Any] = {}
         for name in _TOKENIZER_SETTINGS:
             settings |= files.read_json(folder / name) if (folder / name).exists() else {}
         if (path := folder / "chat_template.jinja").exists():

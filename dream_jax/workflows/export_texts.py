@@ -44,7 +44,8 @@ language model alone gives other scores, since the head is part of them.
 
 def model_config(backbone: Backbone, rows: int) -> dict[str, Any]:
     # transformers loads every tensor in this type, and only float32 keeps the trained ones whole.
-    config = backbone.config | {"vocab_size": rows, "dtype": "float32", "torch_dtype": "float32"}
+    config: dict[str, Any] = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
+    config["vocab_size"] = rows
     # transformers 4 does not read `rope_parameters`, and would silently use its default base.
     if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
         if "rope_theta" in (near := rope.get("sliding_attention") or {}):
@@ -63,6 +64,7 @@ def text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
     special = {n: token.content for n, token in added.items() if token.special}
     ids = {f"{role}_token_id": backbone.config.get(f"{role}_token_id") for role in _ROLES}
     # Some tokenizers, such as GPT-2's, leave their special tokens to their class's defaults.
+    found: dict[str, Any]
     found = {key.removesuffix("_id"): special.get(x) for key, x in ids.items() if type(x) is int}
     unknown = getattr(backbone.tokenizer.model, "unk_token", None)
     found["unk_token"] = (
