@@ -2,7 +2,9 @@
 
 import json
 import sys
+from dataclasses import replace
 
+import jax
 import numpy as np
 
 import dream_jax
@@ -12,12 +14,14 @@ from tests import helpers
 
 
 def step_gradients(overrides):
-    engine = helpers.make_engine(helpers.tiny(overrides))
-    examples = engine.learner.encode(dream_jax.load_questions("sample", "train")[:12])
+    settings = dict(overrides)
+    engine = helpers.make_engine(dream_jax.load_config("tiny", settings, settings.pop("with", ())))
+    asked = dream_jax.load_questions("sample", "train")[:12]
+    examples = engine.learner.encode([replace(q, extra={"evidence": 1 + q.index}) for q in asked])
     plan = BatchPlan([(0, 1), (2,), (3,), (4,), (5,)], 5, 256)  # Five rows fit no mesh evenly.
     params, frozen = helpers.perturbed(engine)
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan)
-    kernel = (params | frozen)["blocks.0.mlp.up.kernel"]
+    kernel = jax.tree.leaves((params | frozen)["blocks.0.mlp.up.kernel"])[0]
     return grads | metrics, kernel.size // kernel.addressable_shards[0].data.size
 
 

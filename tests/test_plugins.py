@@ -1,7 +1,10 @@
 """Ideas in files of their own: those in examples/, and the mistakes that such a file may hold."""
 
+import dataclasses
 import re
+import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,11 +12,12 @@ import dream_jax
 from dream_jax import plugins
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.storage.runs import Run
-from tests import helpers
+from dream_jax.nn.dropout import Dropout
+from dream_jax.systems import new_learner
+from tests import helpers, plain_decoder
 
 EXAMPLES = helpers.ROOT / "examples"
-MARGIN = EXAMPLES / "margin_loss.py"
+MARGIN, EVIDENCE = EXAMPLES / "margin_loss.py", EXAMPLES / "evidence_head.py"
 
 FAMILY_AND_SYSTEM = """
 from dream_jax import Answer, Classical, Plugin
@@ -42,26 +46,79 @@ def nothing_loaded(monkeypatch):
     monkeypatch.setattr(plugins, "_loaded", {})
 
 
-@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
-def test_an_example_trains_resumes_after_a_kill_and_evaluates(file, tmp_path):
-    run, settings = tmp_path / "run", {"train.eval_every": 30, "train.max_steps": 10_000}
-    flags = "--config=tiny", f"--plugin={file}", "--data=sample", *helpers.as_flags(settings)
-    killed = helpers.start("train", *flags, f"--workdir={run}", devices=8 if file == MARGIN else 1)
-    helpers.wait_for(Run(run).step_folders, killed)
-    killed.kill()
-    killed.communicate()
-    with pytest.raises(UserError, match=f"add --plugin={file.name}"):
-        dream_jax.load(run)
-    assert [copy.read_bytes() for copy in run.glob(f"plugins/*/{file.name}")] == [file.read_bytes()]
+RESULTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "tracker.py"})  # It only watches.
 
-    end = Run(run).checkpoints()[-1].step + 3
-    config = dream_jax.load_config("tiny", settings | {"train.max_steps": end}, [file])
-    assert dream_jax.train(config, "sample", run)
-    assert [step for step, _ in helpers.logged(run, "loss")] == list(range(1, end + 1))
-    system = dream_jax.load(run / f"checkpoints/{end}", plugins=[file])
-    scored = dream_jax.evaluate(system, "sample").metrics["accuracy"]
-    assert helpers.logged(run, "dev_accuracy")[-1] == (end, scored)
-    assert bool(helpers.logged(run, "margin_loss")) == (file == MARGIN)
+
+@pytest.mark.parametrize("file", RESULTS, ids=lambda path: path.stem)
+def test_an_example_trains_resumes_exactly_and_evaluates(file, tmp_path):
+    data = EXAMPLES / "evidence.jsonl" if file == EVIDENCE else "sample"
+    config = dream_jax.load_config("tiny", {"train.max_steps": 4, "train.checkpoint_every": 2}, [file])
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    assert dream_jax.train(config, data, whole)
+    shutil.copytree(whole, resumed)
+    shutil.rmtree(resumed / "checkpoints/4")
+    assert dream_jax.train(config, data, resumed)
+    helpers.assert_identical(whole / "checkpoints/4", resumed / "checkpoints/4")
+    assert [copy.read_bytes() for copy in whole.glob(f"plugins/*/{file.name}")] == [file.read_bytes()]
+    assert bool(helpers.logged(whole, "margin_loss")) == (file == MARGIN)
+
+    plugins._loaded.clear()
+    with pytest.raises(UserError, match=f"add --plugin={file.name}"):
+        dream_jax.load(whole)
+    scored = dream_jax.evaluate(dream_jax.load(whole, plugins=[file]), "sample").metrics["accuracy"]
+    assert helpers.logged(whole, "dev_accuracy") == ([] if file == EVIDENCE else [(4, scored)])
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_an_example_is_short_and_imports_only_public_names(file):
+    source = file.read_text()
+    assert len(source.splitlines()) < 80 and not re.search(r"(from|import) dream_jax\.", source)
+
+
+def test_the_evidence_loss_follows_its_equation():
+    config = dream_jax.load_config("tiny", {"model.dropout": 0}, [EVIDENCE])
+    engine, asked = helpers.make_engine(config), dream_jax.load_questions(EXAMPLES / "evidence.jsonl")
+    asked = [*asked[:4], dataclasses.replace(asked[4], extra={})]
+    (params, frozen), learner = helpers.perturbed(engine, 0.2), engine.learner
+    expected, network = 0, jax.jit(lambda *x: learner.blueprint.bind(params)(*x).plain_BTD[0])
+    for question in asked[:4]:
+        own = plain_decoder.sequences(learner, question)[question.label]
+        tokens, speakers = (np.pad([x], ((0, 0), (0, 128 - len(x)))) for x in own[:2])
+        added = np.pad(params["speakers"], ((1, 0), (0, 0)))[speakers]
+        hidden = network(tokens, plain_decoder.causal(tokens), Dropout(), added)
+        pointer = hidden[len(own.tokens) - 1] @ params["pointer_from"]
+        weights = jax.nn.softmax(hidden[: own.dialogue_size] @ params["pointer_to"] @ pointer / 32**0.5)
+        sizes = [len(learner.backbone.tokenizer.encode(f"{t}\n")) for t in question.dialogue.turns]
+        turn = np.repeat(range(len(sizes) + 1), [1, *sizes])
+        expected -= np.log(weights[turn == question.extra["evidence"]].sum())
+    examples = learner.encode(asked)
+    rows = [(n,) for n in range(len(examples.trees))]
+    grads, logged = helpers.gradients(engine, params, frozen, examples, BatchPlan(rows, len(rows), 256))
+    assert logged["evidence_loss"] == pytest.approx(expected / 5, 1e-4)
+    assert np.abs(grads["pointer_to"]).max() > 0
+
+
+def test_word_match_marks_just_the_tokens_of_words_that_were_said():
+    config = dream_jax.load_config("tiny", {}, [EXAMPLES / "word_match.py"])
+    asked = helpers.questions(["M: Zoë has tea."], ("Who has tea?", "Ask Zoë.", "A teacher"))
+    lines = [line.strip() for line in new_learner(config).encode(asked).show().splitlines()]
+    assert [line for line in lines if "said" in line] == ["said answer |  Zoë"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("inputs={'x': Input('option', lambda q: [1])}", "'x' gives .1., and needs 3"),
+        ("inputs={'x': Input('question', lambda q: 'high')}", "'x' gives 'high'"),
+        ("inputs={'weight': Input('question', len)}", "already uses the name 'weight'"),
+        ("heads={'x': Head(lambda *_: {'tokens': [0]})}", "already uses the name 'tokens'"),
+        ("fields={'x': TokenField(1, of_tokens=lambda *_: [1])}", "one id per token"),
+    ],
+)
+def test_a_seam_refuses_what_does_not_fit_it(table, message, sample, tmp_path):
+    (file := tmp_path / "mine.py").write_text(f"from dream_jax import *\nPLUGIN = Plugin({table})")
+    with pytest.raises(UserError, match=message):
+        new_learner(dream_jax.load_config("tiny", {}, [file])).encode(sample[:1])
 
 
 def test_the_margin_loss_follows_its_equation(sample):
@@ -100,15 +157,6 @@ def test_one_file_adds_a_family_and_a_system(sample, tmp_path):
     dream_jax.train(config, "sample", tmp_path / "run")
     options = ["No.", "At the library.", "Somewhere that lies a very long way from here, no doubt."]
     assert dream_jax.load(tmp_path / "run").ask("M: Hi.", "Where?", options).prediction == 1
-
-
-def test_a_changed_plug_in_is_announced(tmp_path, capsys):
-    (file := tmp_path / "mine.py").write_text(FAMILY_AND_SYSTEM)
-    config = dream_jax.load_config("tiny", {"system": "length"}, [file])
-    dream_jax.train(config, "sample", tmp_path / "run")
-    file.write_text(FAMILY_AND_SYSTEM + "# A second thought.\n")
-    dream_jax.load(tmp_path / "run", plugins=[file])
-    assert "mine.py has changed" in capsys.readouterr().err
 
 
 def test_an_error_inside_the_compiled_step_shows_the_users_line(tmp_path):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from dream_jax.choice.packing import pack
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
+from dream_jax.prompting.relevance import TurnIndex
 from dream_jax.systems import new_learner
 from tests import helpers, plain_decoder
 
@@ -77,3 +78,22 @@ def test_truncation_keeps_what_it_says_and_fills_the_budget(how, kept):
     assert [text for text in ("day 2.", "day 29.", "is purple.") if text in shown] == [kept]
     assert "What colour is the bicycle?[delimiter]" in shown and "Green.[end]" in shown
     assert examples.arrays([(0,)], 256)["position"].max() == 79
+
+
+words = st.lists(st.sampled_from(["tea", "bus", "red", "the", "Monday", "shop"]), min_size=1)
+texts = words.map(" ".join)
+
+
+@given(st.lists(texts, min_size=1, max_size=5), texts, texts, texts)
+def test_a_turns_relevance_is_its_sliding_window_score_and_half_of_its_neighbours(turns, q, a, b):
+    (question,) = helpers.questions([f"M: {text}" for text in turns], (q, f"{a} one", f"{b} two"))
+
+    def window(turn, option):
+        said = [word for word in turn.split() if word != "the"]
+        sought = {*q.split(), *option.split(), "a number"} - {"the"}
+        weights = [np.log(1 + 1 / said.count(word)) * (word in sought) for word in said]
+        return max([0, *(sum(weights[n : n + len(sought)]) for n in range(len(said)))])
+
+    own = [0, *((window(turn, a) + window(turn, b)) / 2 for turn in turns), 0]
+    expected = [own[n] + (own[n - 1] + own[n + 1]) / 2 for n in range(1, len(turns) + 1)]
+    assert TurnIndex(question.dialogue).relevance(question) == pytest.approx(expected)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 
 import numpy as np
@@ -16,29 +17,32 @@ from tests import helpers
 from tests.gradient_worker import step_gradients
 
 TRAIN = ("train", "--config=tiny", "--data=sample")
+IDEAS = ("evidence_head", "word_match", "tracker")
 
 
 @functools.cache
-def on_one_device(llama):
-    return step_gradients(helpers.LLAMA_LORA if llama else {})[0]
+def on_one_device(settings):
+    return step_gradients(json.loads(settings))[0]
 
 
 def check_gradients(cases, folder):
     for n, case in enumerate(cases):
         values = dict(np.load(folder / f"{n}.npz"))
         assert values.pop("shards") == case.get("mesh.fsdp", 1) * case.get("mesh.tensor", 1)
-        helpers.assert_trees_close(values, on_one_device("model.lora_rank" in case))
+        same = {k: v for k, v in case.items() if not re.match("mesh|model.(remat|scan)", k)}
+        helpers.assert_trees_close(values, on_one_device(json.dumps(same)))
 
 
 def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
     mix = {"mesh.fsdp": 2, "mesh.tensor": 2}
     cases = [
         {},
-        {"mesh.fsdp": 8},
+        {"mesh.fsdp": 8, "with": [str(helpers.ROOT / f"examples/{name}.py") for name in IDEAS]},
         {"mesh.tensor": 4},
         mix,
         mix | {"model.remat": True},
         mix | helpers.LLAMA_LORA | {"model.scan_layers": True},
+        mix | helpers.LLAMA_LORA | {"model.frozen_dtype": "int8"},
     ]
     worker = helpers.start(tmp_path, json.dumps(cases), module="tests.gradient_worker", devices=8)
     helpers.finish(worker)
