@@ -36,7 +36,8 @@ def as_flags(overrides):
 
 def questions(turns, *asked, name="d"):
     """Each of `asked` is a question and its options, of which the first is right."""
-    return to_questions(Record("test", name, turns, q, options, "A", form="letter") for q, *options in asked)
+    records = (Record("test", name, turns, q, options, "A") for q, *options in asked)
+    return to_questions(records, form="letter")
 
 
 def write_dream(path, some):

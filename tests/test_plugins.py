@@ -52,14 +52,18 @@ RESULTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "tracker.py"})  # It o
 @pytest.mark.parametrize("file", RESULTS, ids=lambda path: path.stem)
 def test_an_example_trains_resumes_exactly_and_evaluates(file, tmp_path):
     data = EXAMPLES / "evidence.jsonl" if file == EVIDENCE else "sample"
-    config = dream_jax.load_config("tiny", {"train.max_steps": 4, "train.checkpoint_every": 2}, [file])
+    config = dream_jax.load_config(
+        "tiny", {"train.max_steps": 4, "train.checkpoint_every": 2}, [file]
+    )
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     assert dream_jax.train(config, data, whole)
     shutil.copytree(whole, resumed)
     shutil.rmtree(resumed / "checkpoints/4")
     assert dream_jax.train(config, data, resumed)
     helpers.assert_identical(whole / "checkpoints/4", resumed / "checkpoints/4")
-    assert [copy.read_bytes() for copy in whole.glob(f"plugins/*/{file.name}")] == [file.read_bytes()]
+    assert [copy.read_bytes() for copy in whole.glob(f"plugins/*/{file.name}")] == [
+        file.read_bytes()
+    ]
     assert bool(helpers.logged(whole, "margin_loss")) == (file == MARGIN)
 
     plugins._loaded.clear()
@@ -77,7 +81,10 @@ def test_an_example_is_short_and_imports_only_public_names(file):
 
 def test_the_evidence_loss_follows_its_equation():
     config = dream_jax.load_config("tiny", {"model.dropout": 0}, [EVIDENCE])
-    engine, asked = helpers.make_engine(config), dream_jax.load_questions(EXAMPLES / "evidence.jsonl")
+    engine, asked = (
+        helpers.make_engine(config),
+        dream_jax.load_questions(EXAMPLES / "evidence.jsonl"),
+    )
     asked = [*asked[:4], dataclasses.replace(asked[4], extra={})]
     (params, frozen), learner = helpers.perturbed(engine, 0.2), engine.learner
     expected, network = 0, jax.jit(lambda *x: learner.blueprint.bind(params)(*x).plain_BTD[0])
@@ -87,13 +94,17 @@ def test_the_evidence_loss_follows_its_equation():
         added = np.pad(params["speakers"], ((1, 0), (0, 0)))[speakers]
         hidden = network(tokens, plain_decoder.causal(tokens), Dropout(), added)
         pointer = hidden[len(own.tokens) - 1] @ params["pointer_from"]
-        weights = jax.nn.softmax(hidden[: own.dialogue_size] @ params["pointer_to"] @ pointer / 32**0.5)
+        weights = jax.nn.softmax(
+            hidden[: own.dialogue_size] @ params["pointer_to"] @ pointer / 32**0.5
+        )
         sizes = [len(learner.backbone.tokenizer.encode(f"{t}\n")) for t in question.dialogue.turns]
         turn = np.repeat(range(len(sizes) + 1), [1, *sizes])
         expected -= np.log(weights[turn == question.extra["evidence"]].sum())
     examples = learner.encode(asked)
     rows = [(n,) for n in range(len(examples.trees))]
-    grads, logged = helpers.gradients(engine, params, frozen, examples, BatchPlan(rows, len(rows), 256))
+    grads, logged = helpers.gradients(
+        engine, params, frozen, examples, BatchPlan(rows, len(rows), 256)
+    )
     assert logged["evidence_loss"] == pytest.approx(expected / 5, 1e-4)
     assert np.abs(grads["pointer_to"]).max() > 0
 
@@ -102,7 +113,7 @@ def test_word_match_marks_just_the_tokens_of_words_that_were_said():
     config = dream_jax.load_config("tiny", {}, [EXAMPLES / "word_match.py"])
     asked = helpers.questions(["M: Zoë has tea."], ("Who has tea?", "Ask Zoë.", "A teacher"))
     lines = [line.strip() for line in new_learner(config).encode(asked).show().splitlines()]
-    assert [line for line in lines if "said" in line] == ["said answer |  Zoë"]
+    assert [line for line in lines if "said" in line] == ["said answer | Zoë"]
 
 
 @pytest.mark.parametrize(

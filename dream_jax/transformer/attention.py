@@ -64,38 +64,42 @@ def _forward(
     dropout: Dropout,
 ) -> tuple[jax.Array, tuple]:
     T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
-    weights, totals, sums = [], [], []
-    for start, stop, queries in _blocks(form, T, N):
-        logits = product("BGNK,BGSK->BGNS", q_BGNK[:, :, queries], k_BGSK[:, :, :stop], jnp.float32)
+    blocks, totals, sums = [], [], []
+    for start, stop, queries in reversed(list(_blocks(form, T, N))):
+        # Cut from the block before's keys, which are fewer to read than the whole row's.
+        k_BGSK, v_BGSK = jax.lax.optimization_barrier((k_BGSK[:, :, :stop], v_BGSK[:, :, :stop]))
+        logits = product("BGNK,BGSK->BGNS", q_BGNK[:, :, queries], k_BGSK, jnp.float32)
         mask_B1NS = mask_BTS[:, None, start:stop, :stop].repeat(N // T, axis=2)
         logits = jnp.where(mask_B1NS, logits * form.scale, -1e30)
         exp_BGNS = jnp.exp(logits - logits.max(-1, keepdims=True)).astype(dtype)
         # Else XLA would keep the float32 logits, and work this out again wherever it is read.
         exp_BGNS = jax.lax.optimization_barrier(exp_BGNS)
         kept_BGNS = dropout.at(start)(exp_BGNS, form.dropout_rate)
-        weights.append((exp_BGNS, kept_BGNS))
+        blocks.append((k_BGSK, v_BGSK, exp_BGNS, kept_BGNS))
         totals.append(exp_BGNS.sum(-1, keepdims=True, dtype=jnp.float32))
-        sums.append(product("BGNS,BGSK->BGNK", kept_BGNS, v_BGSK[:, :, :stop]))
+        sums.append(product("BGNS,BGSK->BGNK", kept_BGNS, v_BGSK))
     # The softmax's division comes last, where the array is smaller.
-    total_BGN1 = jnp.concatenate(totals, axis=2)
-    out_BGNK = (jnp.concatenate(sums, axis=2) / total_BGN1).astype(dtype)
-    return out_BGNK, (q_BGNK, k_BGSK, v_BGSK, weights, total_BGN1, out_BGNK)
+    total_BGN1 = jnp.concatenate(totals[::-1], axis=2)
+    out_BGNK = (jnp.concatenate(sums[::-1], axis=2) / total_BGN1).astype(dtype)
+    return out_BGNK, (q_BGNK, blocks[::-1], total_BGN1, out_BGNK)
 
 
 def _backward(form: Form, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
     """JAX's own gradient would keep float32 weights, and read them once more for their sum."""
-    q_BGNK, k_BGSK, v_BGSK, weights, total_BGN1, out_BGNK = saved
-    T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
+    q_BGNK, blocks, total_BGN1, out_BGNK = saved
+    keys = blocks[-1][0].shape
+    T, N, dtype = keys[2], q_BGNK.shape[2], q_BGNK.dtype
     d_sum_BGNK = (d_out_BGNK / total_BGN1).astype(dtype)
     mean_BGN1 = (d_sum_BGNK.astype(jnp.float32) * out_BGNK).sum(-1, keepdims=True)
-    d_q, d_k, d_v = [], jnp.zeros(k_BGSK.shape), jnp.zeros(v_BGSK.shape)  # Summed in float32.
-    for (_, stop, queries), (exp_BGNS, kept_BGNS) in zip(_blocks(form, T, N), weights, strict=True):
+    d_q, d_k, d_v = [], jnp.zeros(keys), jnp.zeros(keys)  # Summed in float32.
+    for (_, stop, queries), block in zip(_blocks(form, T, N), blocks, strict=True):
+        k_BGSK, v_BGSK, exp_BGNS, kept_BGNS = block
         d_sum, later_keys = d_sum_BGNK[:, :, queries], ((0, 0), (0, 0), (0, T - stop), (0, 0))
-        d_kept = product("BGNK,BGSK->BGNS", d_sum, v_BGSK[:, :, :stop]).astype(jnp.float32)
+        d_kept = product("BGNK,BGSK->BGNS", d_sum, v_BGSK).astype(jnp.float32)
         d_logits = (form.scale * (kept_BGNS * d_kept - exp_BGNS * mean_BGN1[:, :, queries])).astype(
             dtype
         )
-        d_q.append(product("BGNS,BGSK->BGNK", d_logits, k_BGSK[:, :, :stop]))
+        d_q.append(product("BGNS,BGSK->BGNK", d_logits, k_BGSK))
         d_k += jnp.pad(product("BGNS,BGNK->BGSK", d_logits, q_BGNK[:, :, queries]), later_keys)
         d_v += jnp.pad(product("BGNS,BGNK->BGSK", kept_BGNS, d_sum), later_keys)
     return jnp.concatenate(d_q, axis=2), d_k.astype(dtype), d_v.astype(dtype), None, None

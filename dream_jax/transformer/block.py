@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dream_jax.config import ModelConfig
+from dream_jax.nn import placement
 from dream_jax.nn.dropout import Dropout
 from dream_jax.transformer.attention import Form, rotate
 from dream_jax.transformer.kernels import attend
@@ -60,16 +61,15 @@ class Mlp(nnx.Module):
         self.activation = arch.activation
 
     def __call__(self, x_BTD: jax.Array) -> jax.Array:
-        # The backward pass works the activation out again, and so keeps none of its parts.
-        activation = _ACTIVATIONS[self.activation]
-        if self.gate is None:
-            return self.down(jax.checkpoint(activation)(self.up(x_BTD)))
+        # cuBLAS takes a lone product's activation itself, in float32, if it sees no conversion.
+        is_fused = placement.on_gpu() and self.gate is None and self.up.lora_a is None
 
-        @jax.checkpoint
-        def gated(gate_BTF: jax.Array, up_BTF: jax.Array) -> jax.Array:
-            return (activation(gate_BTF.astype(jnp.float32)) * up_BTF).astype(x_BTD.dtype)
+        @jax.checkpoint  # The backward pass works it out again, and so keeps none of its parts.
+        def activate(y_BTF: jax.Array, up_BTF: jax.Array | None = None) -> jax.Array:
+            y_BTF = _ACTIVATIONS[self.activation](y_BTF if is_fused else y_BTF.astype(jnp.float32))
+            return (y_BTF if up_BTF is None else y_BTF * up_BTF).astype(x_BTD.dtype)
 
-        return self.down(gated(*project(x_BTD, self.gate, self.up)))
+        return self.down(activate(*project(x_BTD, *filter(None, [self.gate, self.up]))))
 
 
 class Block(nnx.Module):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 
 from dream_jax.nn import placement
 from dream_jax.nn.parameters import parameter
@@ -43,25 +44,31 @@ def project(x: jax.Array, *maps: Linear) -> list[jax.Array]:
     """Each map's output, in the input's type."""
     x_NI, axes = x.reshape(-1, x.shape[-1]), maps[0].axes
     kernels = [each.kernel.get_value() for each in maps]
+    # A bias joins its product before the rounding. A GPU's cuBLAS sees to that itself.
+    wide = jnp.float32 if placement.on_cpu() and maps[0].bias is not None else x.dtype
     if lora_a := [each.lora_a[...] for each in maps if each.lora_a is not None]:
         lora_b = [each.lora_b[...] * each.lora_scale for each in maps if each.lora_b is not None]
         outputs = _adapted(axes, x_NI, kernels, jnp.concatenate(lora_a, axis=1), lora_b)
     else:
         pairs = zip(_copies(len(kernels), x_NI), kernels, strict=True)
-        outputs = [_times(copy, kernel, axes) for copy, kernel in pairs]
-    # A CPU would sum a bias's bfloat16 gradient one rounded addition at a time.
-    wide = jnp.float32 if placement.on_cpu() else x.dtype
+        outputs = [_times(copy, kernel, axes, dtype=wide) for copy, kernel in pairs]
     for n, each in enumerate(maps):
         if each.bias is not None:
             outputs[n] = (outputs[n].astype(wide) + each.bias[...].astype(wide)).astype(x.dtype)
     return [y_NO.reshape(*x.shape[:-1], -1) for y_NO in outputs]
 
 
-def _times(rows: jax.Array, matrix: jax.Array, axes: Axes, back: bool = False) -> jax.Array:
+def _times(
+    rows: jax.Array,
+    matrix: jax.Array,
+    axes: Axes,
+    back: bool = False,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
     """Pinned, so that the weights travel to the rows, and never the rows to the weights."""
     of_rows, of_result = axes[::-1] if back else axes
     rows = pin(rows, ROW_AXES, of_rows)
-    result = product("NO,IO->NI" if back else "NI,IO->NO", rows, widened(matrix, rows, axes))
+    result = product("NO,IO->NI" if back else "NI,IO->NO", rows, widened(matrix, rows, axes), dtype)
     return pin(result, ROW_AXES, of_result)
 
 
