@@ -29,12 +29,17 @@ def cure(config, data, run):
     return dict(flag.removeprefix("--config.").split("=", 1) for flag in flags)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_run_takes_no_key_from_todays_defaults(version, tmp_path):
     for path in unpacked(version, tmp_path).glob("*/run.json"):
         settings = Run(path.parent).experiment().settings
         assert settings.keys() == flatten(dream_jax.Config()).keys()
         assert settings.items() >= json.loads(path.read_text())["config"].items()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_format_means_what_its_defaults_were(version, tmp_path):
+    for path in unpacked(version, tmp_path).glob("*/run.json"):
         config = Run(path.parent).checkpoints()[-1].config
         assert (config.model.likelihood_init, config.model.truncation) == (0.4, "end")
         assert (config.reader.start, config.reader.freeze_vectors) == ("random", False)
