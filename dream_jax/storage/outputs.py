@@ -83,14 +83,9 @@ def check_ours(path: epath.Path, kind: str) -> None:
             # A PDF keeps its metadata at its end.
             start = file.read(-1 if kind == "plot" else _OPENING_BYTES).decode(errors="replace")
         # An empty file has nothing to lose.
-        if not start or re.search(_OPENINGS.get(kind, kind), start):
+        if not start or re.search(_OPENINGS[kind], start):
             return
     raise UserError(
         f"{path} is not a file that this command wrote, so it will not be replaced. "
         "Move it, or name another place."
     )
-
-
-def json_opening(*keys: str) -> str:
-    """The `opening` of a JSON object whose first key is `keys[0]`, with the others after it."""
-    return r"(?s)\A\{\s*" + ".*".join(f'"{re.escape(key)}":' for key in keys)
