@@ -20,8 +20,11 @@ from dream_jax.workflows.dependencies import experiment_of
 from dream_jax.workflows.training_data import load_training_data
 
 
-def train(config: Config, data: files.PathLike, workdir: files.PathLike) -> bool:
-    """Starts or resumes the run in `workdir`. Returns false if a signal stopped it early."""
+def train(config: Config, data: sources.Data, workdir: files.PathLike) -> bool:
+    """Starts or resumes the run in `workdir`. Returns false if a signal stopped it early.
+
+    `data` is what `--data` takes, a list of questions, or such lists under `train` and `dev`.
+    """
     try:
         train_to_end(config, data, workdir)
     except Stopped:
@@ -29,7 +32,7 @@ def train(config: Config, data: files.PathLike, workdir: files.PathLike) -> bool
     return True
 
 
-def train_to_end(config: Config, data: files.PathLike, workdir: files.PathLike) -> None:
+def train_to_end(config: Config, data: sources.Data, workdir: files.PathLike) -> None:
     """`train` for a command, which a signal must end too: it raises `Stopped`."""
     run, config = runs.Run(workdir), unflatten(flatten(config))  # Checks a hand-made config.
     kind = systems.kind_of(config)
@@ -71,7 +74,7 @@ def train_to_end(config: Config, data: files.PathLike, workdir: files.PathLike) 
             distributed.by_leader(lambda: run.mark(finished=True))
 
 
-def read_data(config: Config, data: files.PathLike) -> tuple[TrainingData, dict[str, str]]:
+def read_data(config: Config, data: sources.Data) -> tuple[TrainingData, dict[str, str]]:
     """A plug-in may read the files' other columns, so with one those count too."""
     loaded, hashes = load_training_data(config, data)
     asked = [*loaded.train, *loaded.dev]
@@ -89,7 +92,7 @@ def _resumed(config: Config, hashes: Mapping[str, str], run: runs.Run) -> Experi
         run.check_same(now, ["plugins", *config.plugin_keys, content("train.init_from")])
         return now
     run.check_same(now, [content("train.init_from")])  # That run may have gone on since.
-    return dataclasses.replace(now, resources={**now.resources, **before.resources})
+    return dataclasses.replace(now, resources=before.resources)
 
 
 def _fit_in_one_go(

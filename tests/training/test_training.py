@@ -43,6 +43,15 @@ def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
         assert [step for step, _ in helpers.logged(tmp_path / "run", "loss")] == [1, 2, 3]
 
 
+def test_lists_of_questions_train_and_resume_as_their_files_do(sample, tiny_run, run_copy):
+    shutil.rmtree(run_copy / "checkpoints/20")
+    data = {"train": sample, "dev": dream_jax.load_questions("sample")}
+    assert dream_jax.train(helpers.tiny(), data, run_copy)
+    helpers.assert_identical(run_copy / "checkpoints/20", tiny_run / "checkpoints/20")
+    with pytest.raises(UserError, match="the train data has changed"):
+        dream_jax.train(helpers.tiny(), sample[1:], run_copy)
+
+
 def test_a_run_keeps_its_best_and_latest_steps_and_logs_them(tiny_run):
     history = helpers.logged(tiny_run, "dev_accuracy")
     best, best_accuracy = max(history, key=lambda pair: pair[::-1])
