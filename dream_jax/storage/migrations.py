@@ -41,8 +41,7 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def inputs(record: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     """Formats 1 and 2 kept the data's hashes in run.json, and some resources' in metrics.json."""
-    if "inputs" in record:
-        return record["inputs"]
-    used = record.get("resources", {}).items()
-    hashes = {f"knowledge.{k}": x["sha256"] for k, x in used if isinstance(x, dict)}
-    return {"data": record.get("data_hashes", {}), "resources": hashes}
+    found = record.get("inputs", {"data": record.get("data_hashes", {}), "resources": {}})
+    used = (each for each in record.get("resources", {}).items() if isinstance(each[1], dict))
+    hashes = {f"knowledge.{name}": origin["sha256"] for name, origin in used if "sha256" in origin}
+    return found | {"resources": hashes | found["resources"]}

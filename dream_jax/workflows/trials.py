@@ -179,6 +179,8 @@ class Worker:
                 "Move them, or use a new --workdir."
             )
         checkpoints = trial.run.checkpoints()  # They may have been deleted to make room.
+        if "inputs" not in saved.metrics and (checkpoints or not self.training):
+            return None  # An older format settled ties another way, so its figures do not compare.
         is_best = not checkpoints or runs.best_of(checkpoints).step == saved.metrics.get("step")
         return saved if is_best and saved.metrics["data_hash"] == self.hashes[split] else None
 

@@ -11,12 +11,13 @@ import pytest
 
 import dream_jax
 from dream_jax import UserError
-from dream_jax.errors import DivergedError
+from dream_jax.errors import DivergedError, Stopped
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage.runs import find_checkpoint
 from dream_jax.workflows import trials
 from dream_jax.workflows.sweep import parse_grid, sweep
 from tests import helpers
+from tests.training.test_watching import STOPPING
 
 RATES = "train.learning_rate=2e-3,5e-4"
 TINY = "system=decoder", "model.backbone=tiny-gpt2"
@@ -227,6 +228,22 @@ def test_a_run_that_trained_on_a_later_test_split_is_never_scored_on_it(sample, 
     with pytest.raises(UserError, match="non-overlapping data has changed"):
         quick(tmp_path / "sweep", test=True, **options)
     assert with_test(tmp_path / "sweep") == []
+
+
+def test_a_signal_ends_the_whole_sweep_even_at_a_runs_last_step(tmp_path):
+    (file := tmp_path / "stopping.py").write_text(STOPPING)
+    config = dream_jax.load_config("tiny", {"train.max_steps": 7}, [file])
+    with pytest.raises(Stopped, match="143"):
+        sweep(config, {}, 2, "sample", tmp_path / "sweep")
+    assert [path.name for path in tmp_path.glob("sweep/base/*")] == ["seed0"]
+
+
+def test_predictions_of_an_older_format_are_scored_again(tmp_path):
+    expected = quick(tmp_path, seeds=1)
+    metrics = json.loads((path := tmp_path / "base/seed0/dev/metrics.json").read_text())
+    del metrics["inputs"]
+    path.write_text(json.dumps(metrics | {"accuracy": 1}))
+    assert quick(tmp_path, seeds=1) == expected
 
 
 def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
