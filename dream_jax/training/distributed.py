@@ -15,7 +15,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from dream_jax import console
-from dream_jax.errors import DamagedError, UserError
+from dream_jax.errors import DamagedError, Stopped, UserError
 from dream_jax.storage import files
 
 T = TypeVar("T")
@@ -100,6 +100,8 @@ def stop_requests() -> Iterator[Callable[[int], int]]:
     previous = {number: signal.signal(number, request) for number in numbers}
     try:
         yield lambda step: received[0] if received else 0
+        if received:  # It came after the last step, and must still end a sweep.
+            raise Stopped(128 + received[0])
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
