@@ -49,4 +49,5 @@ def widened(matrix: jax.Array | Int8, reader: jax.Array, axes: tuple) -> jax.Arr
     else:
         wide = placement.pin(matrix, *axes)
     wide = wide.astype(reader.dtype)
-    return wide + 0 * reader[0, 0] if placement.on_cpu() else wide  # A CPU ignores the barrier.
+    # A CPU ignores the barrier. It cannot drop the product, which might be NaN.
+    return wide + 0 * reader[0].max() if placement.on_cpu() else wide
