@@ -9,7 +9,7 @@ import sys
 
 from absl import flags
 
-from dream_jax.errors import Stopped
+from dream_jax.errors import Stopped, UserError
 from dream_jax.launch import cli, data_flags, devices
 
 cli.define_config_flags()
@@ -30,9 +30,15 @@ def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
     devices.start_jax(config)
+    from dream_jax.data.sources import available_splits
     from dream_jax.training.distributed import say
     from dream_jax.workflows.train import train_to_end
 
+    is_patient = config.train.patience and "train.patience" in cli.typed_overrides()
+    if is_patient and "dev" not in available_splits(FLAGS.data):
+        raise UserError(
+            f"config.train.patience would have no effect: {FLAGS.data} has no dev split."
+        )
     try:
         train_to_end(config, FLAGS.data, FLAGS.workdir)
     except Stopped as stopped:

@@ -145,7 +145,7 @@ class Reproduction:
 
     def _table_9(self) -> Rows:
         scored = {k: list(x.ranked.values()) for k, x in self.results.items() if x.is_whole}
-        p_values = {}
+        p_values: dict[str, float] = {}
         for system in {row.system for row in TABLE_9} & scored.keys():
             own = {k: x for k, x in scored.items() if k.partition("-without-")[0] == system}
             p_values |= {key: gap["p_value"] for key, gap in gaps(own, system).items()}
