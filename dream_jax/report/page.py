@@ -12,7 +12,7 @@ from etils import epath
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError
-from dream_jax.report import looks, plots, tables
+from dream_jax.report import looks, paper_tables, plots
 from dream_jax.report.analysis import analyse, question_groups
 from dream_jax.report.browser import browser_data
 from dream_jax.report.lineup import Lineup
@@ -35,7 +35,7 @@ def write_report(
     groups = question_groups(questions, annotations)
     figures = analyse(lineup, questions, groups, len(annotations))
     shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
-    made = plots.draw(figures) | tables.written(shown)
+    made = plots.draw(figures) | paper_tables.written(shown)
     content = {
         "figures": shown | {"systems": None, "curves": None},
         "looks": [(e.colour, e.glyph) for e in looks.assign(list(lineup.systems)).values()],
