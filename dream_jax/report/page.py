@@ -57,7 +57,7 @@ def _claim(page: epath.Path) -> list[epath.Path]:
         raise UserError(f"--output must end in .html, and is {page}.")
     outputs.claim(page, "report page")
     outputs.check_ours(page.with_suffix(".json"), "report")
-    folders = {f"{page.stem}_plots": plots.FILES, f"{page.stem}_tables": tables.FILES}
+    folders = {f"{page.stem}_plots": plots.FILES, f"{page.stem}_tables": paper_tables.FILES}
     paths = [page.parent / folder / name for folder, names in folders.items() for name in names]
     for path in paths:
         outputs.check_ours(path, _KINDS[path.suffix[1:]])
