@@ -87,7 +87,7 @@ def test_a_question_answered_with_no_is_removed():
         (["M: At 10:40.", "w:Fine"], ["M", "W"]),
         (
             ["HOTEL CLERK\uff1a Hi", "Mrs. Smith: Hello", "W1: Yes"],
-            ["Hotel Clerk", "Mrs. Smith", "W1"],
+            ["HOTEL CLERK", "Mrs. Smith", "W1"],
         ),
         (
             ["M: When?", "At 10:40 sharp.", "Here is the plan: go.", "See http://a.b"],
