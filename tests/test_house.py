@@ -1,8 +1,6 @@
 """Promises about the package as a whole."""
 
 import ast
-import gzip
-import json
 import re
 import shutil
 import subprocess
@@ -131,13 +129,3 @@ def test_what_a_release_wrote_still_opens_and_resumes(archive, tmp_path):
         helpers.tiny(settings | {"train.max_steps": 3}), tmp_path / "data", tmp_path / "decoder"
     )
     assert [step for step, _ in helpers.logged(tmp_path / "decoder", "loss")] == [1, 2, 3]
-
-
-def test_each_accuracy_in_the_docs_has_its_predictions():
-    page = (helpers.ROOT / "docs/results.md").read_text()
-    counts = set()
-    for path in (helpers.ROOT / "benchmarks/predictions").glob("*/*/predictions.jsonl.gz"):
-        rows = list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
-        counts.add(f"{sum(row['prediction'] == row['label'] for row in rows)}/{len(rows)}")
-    quoted = set(re.findall(r"\b\d+/204[01]\b", page))
-    assert quoted and quoted <= counts

@@ -41,15 +41,11 @@ class ChoiceLearner(Learner):
         model, arch = dataclasses.replace(config.model), backbone.architecture
         if model.frozen_layers >= arch.layers:
             raise UserError(f"config.model.frozen_layers must be under {arch.layers}.")
-        if model.frozen_dtype == "int8" and not (model.lora_rank or model.frozen_layers):
-            raise UserError(
-                "config.model.frozen_dtype=int8 needs frozen weights. Set config.model.lora_rank "
-                "or config.model.frozen_layers."
-            )
         if model.dtype == "auto":
             model.dtype = "float32" if device.platform == "cpu" else "bfloat16"
         self.dtype = jnp.dtype(model.dtype)
-        model.attention, why_not = choose_kernel(model, device, arch.head_size)
+        forward = dataclasses.replace(model, dtype=arch.forward_dtype(model.dtype))
+        model.attention, why_not = choose_kernel(forward, device, arch.head_size)
         self.remarks = [f"Attention trains unfused, in XLA: {why_not}."] if why_not else []
         self.prompter = Prompter(backbone, config)
         self.blueprint = Blueprint(lambda: Network(arch, model, self.prompter.added_tokens))
@@ -104,6 +100,11 @@ class ChoiceLearner(Learner):
 
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """`frozen_only` is for completing a checkpoint, whose backbone must not have changed."""
+        if self.config.model.frozen_dtype == "int8" and not self.frozen:
+            raise UserError(
+                "config.model.frozen_dtype=int8 needs frozen weights, and all of these train. "
+                "Leave it out, or train with config.model.lora_rank or config.model.frozen_layers."
+            )
         backbone, seed, shapes = self.backbone, self.config.train.seed, self.blueprint.shapes
         wanted = set(self.frozen if frozen_only else shapes)
         if wanted and self._is_pretrained:
@@ -126,7 +127,8 @@ class ChoiceLearner(Learner):
             yield from self.own_values.items()
 
     def held(self, name: str, value: Any) -> Any:
-        return narrowed(name, value, self.dtype, self.config.model.frozen_dtype == "int8")
+        dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
+        return narrowed(name, value, jnp.dtype(dtype), self.config.model.frozen_dtype == "int8")
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
         return PackedTrees(self.prompter, questions)

@@ -67,8 +67,8 @@ class _Listing:
             for branch in tree.branches:
                 start, asked = at, len(branch.tokens)
                 question = chain("question", branch.tokens, depth, tip, at + branch.size)
-                for marks, own in zip(self.marks, branch.marks, strict=True):
-                    marks += own
+                for marks, values in zip(self.marks, branch.marks, strict=True):
+                    marks += values
                 for n, ids in enumerate(branch.options):
                     scoring = start, branch.targets[n], branch.option_weights[n]
                     place = depth + asked, start + asked - 1, at + len(ids)

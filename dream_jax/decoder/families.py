@@ -198,7 +198,7 @@ FAMILIES = {
         gpt2_traits, _gpt_names("wte", "wpe"), _GPT | dict(vocab_size=50257, n_positions=1024)
     ),
     "openai-gpt": Family(
-        lambda config: gpt2_traits(config) | {"norm_placement": "after_sum"},
+        lambda config: gpt2_traits(config) | {"norm_placement": "after_sum", "fragile": True},
         _gpt_names("tokens_embed", "positions_embed"),
         _GPT | dict(vocab_size=40478, n_positions=512),
         _as_gpt1_was_pretrained,

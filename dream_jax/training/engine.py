@@ -138,7 +138,8 @@ class Engine:
 
         @functools.cache
         def shard(start: int | None, stop: int | None) -> dict[str, np.ndarray]:
-            held = [plan.rows[n] if n < len(plan.rows) else () for n in numbers[:, start:stop].flat]
+            own = numbers[:, start:stop].ravel().tolist()
+            held = [plan.rows[n] if n < len(plan.rows) else () for n in own]
             return {
                 name: values.reshape(micro_batches, -1, *values.shape[1:])
                 for name, values in examples.arrays(held, plan.length).items()

@@ -31,8 +31,10 @@ class NeuralScorer:
     def __init__(
         self, kind: Neural, config: Config, checkpoint: Checkpoint | None, spare: list | None = None
     ):
-        spare, record = [] if spare is None else spare, checkpoint and checkpoint.model()
+        spare, record = [] if spare is None else spare, checkpoint.model() if checkpoint else None
         learner = kind.saved(config, record) if record is not None else kind.new(config, ())
+        if not checkpoint:  # Nothing has trained or will, so every weight can be held narrow.
+            learner.frozen = frozenset(learner.shapes)
         widen = config.mesh == MeshConfig() and _needs_sharding(learner, checkpoint)
         untrained = record, widen, learner.shapes, learner.frozen, _scoring_settings(learner)
         with out_of_memory_explained():

@@ -75,7 +75,9 @@ class Mlp(nnx.Module):
 class Block(nnx.Module):
     def __init__(self, arch: Architecture, config: ModelConfig, layer: int):
         rank = config.lora_rank if layer >= config.frozen_layers else 0
-        linear = functools.partial(Linear, rank=rank, alpha=config.lora_alpha)
+        self.dtype = arch.forward_dtype(config.dtype)
+        mixed = self.dtype != config.dtype
+        linear = functools.partial(Linear, rank=rank, alpha=config.lora_alpha, mixed=mixed)
         self.attention = Attention(arch, config, arch.reaches[layer], linear)
         self.attention_norm = Norm(arch.width, arch)
         self.mlp = Mlp(arch, linear)
@@ -83,7 +85,7 @@ class Block(nnx.Module):
         both = arch.norm_placement == "both"
         self.attention_output_norm = Norm(arch.width, arch) if both else None
         self.mlp_output_norm = Norm(arch.width, arch) if both else None
-        self.placement, self.rate, self.dtype = arch.norm_placement, config.dropout, config.dtype
+        self.placement, self.rate = arch.norm_placement, config.dropout
 
     def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         def residual(

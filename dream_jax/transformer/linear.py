@@ -5,18 +5,17 @@ of one input are applied together, and share those passes.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.typing import DTypeLike
 
 from dream_jax.nn import placement
 from dream_jax.nn.parameters import parameter
 from dream_jax.nn.placement import ROW_AXES, pin
 from dream_jax.transformer.narrow import widened
-from dream_jax.transformer.products import product
+from dream_jax.transformer.products import narrow_backward, product
 
 Axes = tuple[str | None, str | None]  # The mesh axes that divide a matrix's inputs and outputs.
 Arrays = Sequence[jax.Array]
@@ -27,13 +26,21 @@ class Linear(nnx.Module):
     """The mesh's tensor axis divides the outputs of one that `widens`, and the inputs of others."""
 
     def __init__(
-        self, inputs: int, outputs: int, bias: bool, widens: bool, rank: int, alpha: float
+        self,
+        inputs: int,
+        outputs: int,
+        bias: bool,
+        widens: bool,
+        rank: int,
+        alpha: float,
+        mixed: bool,
     ):
         self.kernel = parameter(inputs, outputs)
         self.bias = parameter(outputs) if bias else None
         self.lora_a = parameter(inputs, rank) if rank else None
         self.lora_b = parameter(rank, outputs) if rank else None
         self.lora_scale = alpha / rank if rank else 0.0
+        self.mixed = mixed  # Float32 forwards, and bfloat16 backwards.
         self.axes = _WIDENING if widens else _WIDENING[::-1]
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -51,7 +58,8 @@ def project(x: jax.Array, *maps: Linear) -> list[jax.Array]:
         outputs = _adapted(axes, x_NI, kernels, jnp.concatenate(lora_a, axis=1), lora_b)
     else:
         pairs = zip(_copies(len(kernels), x_NI), kernels, strict=True)
-        outputs = [_times(copy, kernel, axes, dtype=wide) for copy, kernel in pairs]
+        multiply = narrow_backward if maps[0].mixed else functools.partial(product, dtype=wide)
+        outputs = [_times(copy, kernel, axes, multiply=multiply) for copy, kernel in pairs]
     for n, each in enumerate(maps):
         if each.bias is not None:
             outputs[n] = (outputs[n].astype(wide) + each.bias[...].astype(wide)).astype(x.dtype)
@@ -63,12 +71,12 @@ def _times(
     matrix: jax.Array,
     axes: Axes,
     back: bool = False,
-    dtype: DTypeLike | None = None,
+    multiply: Callable = product,
 ) -> jax.Array:
     """Pinned, so that the weights travel to the rows, and never the rows to the weights."""
     of_rows, of_result = axes[::-1] if back else axes
     rows = pin(rows, ROW_AXES, of_rows)
-    result = product("NO,IO->NI" if back else "NI,IO->NO", rows, widened(matrix, rows, axes), dtype)
+    result = multiply("NO,IO->NI" if back else "NI,IO->NO", rows, widened(matrix, rows, axes))
     return pin(result, ROW_AXES, of_result)
 
 

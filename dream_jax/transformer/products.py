@@ -6,6 +6,7 @@ axis. Either would halve the speed.
 """
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -37,10 +38,21 @@ def _widening_product(axes: str, a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.einsum(axes, a, b, preferred_element_type=jnp.float32)
 
 
-def _backward(axes: str, operands: tuple[jax.Array, ...], g: jax.Array) -> tuple[jax.Array, ...]:
-    (a, b), (of_a, of_b, of_g) = operands, axes.replace("->", ",").split(",")
+def _backward(axes: str, pair: Sequence, g: jax.Array, dtype: DTypeLike | None = None) -> tuple:
+    (a, b), (of_a, of_b, of_g) = pair, axes.replace("->", ",").split(",")
     g = g.astype(a.dtype)
-    return product(f"{of_g},{of_b}->{of_a}", g, b), product(f"{of_a},{of_g}->{of_b}", a, g)
+    d_a = product(f"{of_g},{of_b}->{of_a}", g, b, dtype)
+    return d_a, product(f"{of_a},{of_g}->{of_b}", a, g, dtype)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def narrow_backward(axes: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """A product of float32 operands, whose two backward products are in bfloat16."""
+    return jnp.einsum(axes, a, b, precision="high")
+
+
+narrow_backward.defvjp(
+    lambda axes, *pair: (narrow_backward(axes, *pair), [x.astype(jnp.bfloat16) for x in pair]),
+    functools.partial(_backward, dtype=jnp.float32),
+)
 _widening_product.defvjp(lambda axes, a, b: (_widening_product(axes, a, b), (a, b)), _backward)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Reach(NamedTuple):
@@ -50,5 +50,9 @@ class Architecture:
     query_key_norm: Literal["none", "each_head", "all_heads"] = "none"
     activation: Literal["silu", "gelu_tanh"] = "silu"
     gated_mlp: bool = True
+    fragile: bool = False  # Rounding its forward pass to bfloat16 can wholly change its gradient.
     embedding_scale: float = 1.0
     attention_scale: float | None = None  # None is head_size ** -0.5.
+
+    def forward_dtype(self, dtype: Any) -> Any:
+        return "float32" if self.fragile else dtype

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 
+import dream_jax
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.decoder import vocabulary
+from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
-from dream_jax.prompting.backbone import BUILT_IN, load_shape
+from dream_jax.prompting.backbone import BUILT_IN, load_shape, tiny_tokenizer
 from dream_jax.training.engine import Engine
 from dream_jax.workflows.compile import step_arguments
 from tests import helpers, plain_decoder
@@ -143,6 +145,39 @@ def test_one_question_gets_a_small_shape_from_a_few_sizes(exact):
         assert plan.size == 1 and 0 <= plan.length - examples.sizes[0] < max(32, plan.length / 4)
         lengths.add(plan.length)
     assert len(lengths) <= 10
+
+
+def test_openai_gpt_keeps_its_forward_pass_exact_under_bfloat16(sample, tmp_path):
+    (tmp_path / "config.json").write_text(
+        json.dumps(BUILT_IN["tiny-gpt2"] | {"model_type": "openai-gpt"})
+    )
+    tiny_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    settings = {"model.backbone": tmp_path, "model.pretrained": False, "model.lm_weight": 0}
+    found = []
+    for dtype in ("float32", "bfloat16"):
+        engine = helpers.make_engine(helpers.tiny(settings | {"model.dtype": dtype}))
+        examples = engine.learner.encode(sample[:2])
+        found.append(
+            helpers.gradients(engine, *helpers.perturbed(engine), examples, whole_batch(examples))
+        )
+    (exact, before), (rounded, after) = found
+    assert after["loss"] == pytest.approx(before["loss"], abs=1e-5)
+    name = "blocks.0.mlp.up.kernel"
+    assert 1e-4 < np.linalg.norm(rounded[name] - exact[name]) / np.linalg.norm(exact[name]) < 0.02
+
+
+def test_frozen_matrices_keep_their_files_type_or_take_int8(sample):
+    settings = {"model.backbone": "tiny-llama", "model.prompt": "text", "model.score": "likelihood"}
+    exact, rounded = (
+        dream_jax.load("tiny", settings | {"model.frozen_dtype": x}).answer(sample[:1])[0].scores
+        for x in ("auto", "int8")
+    )
+    assert 1e-6 < np.abs(np.subtract(exact, rounded)).max() < 0.02
+    stored = np.ones((64, 64), jax.numpy.bfloat16)
+    engine = helpers.make_engine(helpers.tiny(helpers.LLAMA_LORA))
+    assert engine.place("blocks.0.attention.query.kernel", stored).dtype == stored.dtype
+    with pytest.raises(UserError, match="needs frozen weights"):
+        helpers.make_engine(helpers.tiny({"model.frozen_dtype": "int8"})).initial_parameters()
 
 
 def test_dropout_drops_at_its_rate_and_independently():
