@@ -33,7 +33,7 @@ def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | Non
 
 @dataclass(slots=True)
 class ModelConfig:
-    """The decoder."""
+    """The transformer, which is a decoder or an encoder."""
 
     backbone: str = _key("openai-community/gpt2", tags=Is.SOURCE)
     revision: str = _key("", tags=Is.SOURCE)
@@ -65,6 +65,7 @@ class ModelConfig:
     shots_from: str = _key("", tags=Is.WORDING)
     dialogue_tokens: int = _key(0, tags=Is.READING)
     frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING)
+    share_dialogue: bool = True
 
     @property
     def attention_rate(self) -> float:

@@ -174,7 +174,7 @@ def check_needs_no_training(config: Config) -> None:
     if kind.needs_training if isinstance(kind, Neural) else kind.fit:
         raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
     if isinstance(kind, Neural) and config.model.score == "head":
-        warn("This decoder is not trained, so its answers are chance. Give a checkpoint instead.")
+        warn("Nothing is trained. Unless the backbone's folder has a head, the answers are chance.")
 
 
 def checkpoint_config(

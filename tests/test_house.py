@@ -27,6 +27,7 @@ LAYERS = [
     "knowledge",
     "boosting readers transformer",
     "decoder",
+    "encoder",
     "prompting",
     "choice",
     "systems",

@@ -19,6 +19,7 @@ from dream_jax.choice.useful_work import useful_work
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.decoder.vocabulary import token_log_probs
+from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
 from dream_jax.nn import placement
 from dream_jax.nn.dropout import Dropout
@@ -26,7 +27,9 @@ from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Blueprint, Params
 from dream_jax.prompting.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
 from dream_jax.prompting.marks import token_fields
+from dream_jax.prompting.pairs import PairPrompter
 from dream_jax.prompting.prompter import Prompter
+from dream_jax.prompting.trees import PARTS
 from dream_jax.storage import hub
 from dream_jax.transformer import weights
 from dream_jax.transformer.kernels import choose_kernel
@@ -47,12 +50,15 @@ class ChoiceLearner(Learner):
         forward = dataclasses.replace(model, dtype=arch.forward_dtype(model.dtype))
         model.attention, why_not = choose_kernel(forward, device, arch.head_size)
         self.remarks = [f"Attention trains unfused, in XLA: {why_not}."] if why_not else []
-        self.prompter = Prompter(backbone, config)
+        self.pooler = None if arch.causal else Pooler(backbone.config, arch)
+        self.prompter = (PairPrompter if self.pooler else Prompter)(backbone, config)
         self.blueprint = Blueprint(lambda: Network(arch, model, self.prompter.added_tokens))
         self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
         self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
-        self.fields, self.heads = token_fields(config), heads_of(config)
+        self.fields, self.heads = token_fields(config), heads_of(config, self.pooler)
         self.terms = weighted_terms(config)
+        if self.pooler and (self._scores_log_probs or self._loses_log_probs):
+            raise UserError(f"{backbone.name} is an encoder, and gives a plug-in no log_prob_BT.")
         # Frozen tables whose rows for the added tokens still train, as `added_NAME`.
         trains_rows = self.prompter.added_tokens and backbone.added_rows_train
         self.grown = sorted(self.frozen & {"tokens", "untied_output"}) if trains_rows else []
@@ -91,8 +97,8 @@ class ChoiceLearner(Learner):
         D, seed = self.backbone.architecture.width, self.config.train.seed
         for head in self.heads.values():
             yield from head.initial(self.config, D).items()
-        # Under a likelihood score, step 0 is the pretrained model.
-        deviation = 0 if self.config.model.score == "likelihood" else None
+        # Where the backbone already gives scores, step 0 is the pretrained model.
+        deviation = 0 if self.pooler or self._scores_log_probs else None
         for name, field in self.fields.items():
             yield name, weights.random_value(name, (field.size, D), seed, deviation)
         for table in self.grown:
@@ -106,7 +112,7 @@ class ChoiceLearner(Learner):
                 "Leave it out, or train with config.model.lora_rank or config.model.frozen_layers."
             )
         backbone, seed, shapes = self.backbone, self.config.train.seed, self.blueprint.shapes
-        wanted = set(self.frozen if frozen_only else shapes)
+        wanted, own = set(self.frozen if frozen_only else shapes), dict(self.own_values)
         if wanted and self._is_pretrained:
             model = hub.find_model(backbone.name, backbone.revision)
             if frozen_only and weights_hash(model) != backbone.weights_sha256:
@@ -114,8 +120,11 @@ class ChoiceLearner(Learner):
                     f"The weights of {backbone.name} are not those that this checkpoint was "
                     "trained on. Restore them."
                 )
+            tensors = (
+                self.pooler.set_aside(model.tensors(), own) if self.pooler else model.tensors()
+            )
             for name, value in weights.pretrained_values(
-                model.tensors(), backbone.architecture, shapes, seed, backbone.name
+                tensors, backbone.architecture, shapes, seed, backbone.name
             ):
                 if name in wanted:
                     wanted.remove(name)
@@ -124,7 +133,7 @@ class ChoiceLearner(Learner):
             offset = backbone.architecture.norm_offset if name.endswith(".scale") else 0
             yield name, weights.random_value(name, shapes[name], seed) - offset
         if not frozen_only:
-            yield from self.own_values.items()
+            yield from ((name, own[name]) for name in self.own_values)
 
     def held(self, name: str, value: Any) -> Any:
         dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
@@ -143,7 +152,9 @@ class ChoiceLearner(Learner):
         network, token_BT = self.blueprint.bind(params), batch["token"]
         marks_BTD = sum(jnp.pad(params[n], ((1, 0), (0, 0)))[batch[n]] for n in self.fields)
         recompute = self._recomputes(*token_BT.shape)
-        hidden = network(token_BT, spans_of(batch), dropout.at(0), marks_BTD, recompute)
+        # A pair's second text is the question and the option, less any classification token.
+        segment_BT = (batch["part"] >= PARTS.index("question")) & (batch["position"] > 0)
+        hidden = network(token_BT, spans_of(batch), dropout.at(0), marks_BTD, recompute, segment_BT)
 
         log_prob_BT = jnp.full(token_BT.shape, jnp.nan)
         if every_token or self._scores_log_probs:
@@ -164,6 +175,10 @@ class ChoiceLearner(Learner):
     def _scores_log_probs(self) -> bool:
         return any(head.reads_log_probs for head in self.heads.values())
 
+    @property
+    def _loses_log_probs(self) -> bool:
+        return any(term.reads_log_probs for _, term in self.terms.values())
+
     def _recomputes(self, rows: int, length: int) -> bool:
         """The rare batch that long rows make larger would else set the whole run's peak memory."""
         train, devices = self.config.train, math.prod(map(placement.axis_size, placement.ROW_AXES))
@@ -175,10 +190,8 @@ class ChoiceLearner(Learner):
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         table_trains = "tokens" not in self.frozen or bool(self.grown)
-        every_token = any(term.reads_log_probs for _, term in self.terms.values())
-        outputs = self.forward(
-            params, batch, dropout, every_token or (self._scores_log_probs and table_trains)
-        )
+        every_token = self._loses_log_probs or (self._scores_log_probs and table_trains)
+        outputs = self.forward(params, batch, dropout, every_token)
         totals = {name: term.total(outputs, self.config) for name, (_, term) in self.terms.items()}
         loss = sum((self.terms[name][0] * total for name, total in totals.items()), jnp.zeros(()))
         return {"loss": loss, **totals, "accuracy": outputs.right_answers()}

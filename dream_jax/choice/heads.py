@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax.choice.model_outputs import Outputs
+from dream_jax.choice.model_outputs import Outputs, spans_of
 from dream_jax.config import Config
+from dream_jax.encoder.pooler import Pooler
 from dream_jax.transformer.weights import random_value
 
 
@@ -28,7 +29,10 @@ def _linear_start(config: Config, width: int) -> dict[str, np.ndarray]:
 def _linear(outputs: Outputs, config: Config) -> jax.Array:
     """It skips the final norm's gains. GPT-2's make a few features vary a hundred times more than
     the rest, and a head that reads those learns nothing else."""
-    features_BTD = outputs.plain_BTD * config.model.head_scale
+    return _weighed(outputs.plain_BTD * config.model.head_scale, outputs, config)
+
+
+def _weighed(features_BTD: jax.Array, outputs: Outputs, config: Config) -> jax.Array:
     D = features_BTD.shape[-1]
     # A question's options share one mask, so that dropout favours none of them.
     index_BTD = outputs.batch["question"][:, :, None] * D + jnp.arange(D)
@@ -49,9 +53,24 @@ def _likelihood(outputs: Outputs, config: Config) -> jax.Array:
     return row_sums(term_BT, outputs.batch["end"] - 1)
 
 
-def heads_of(config: Config) -> dict[str, Head]:
+def _pooling(pooler: Pooler) -> Head:
+    def score(outputs: Outputs, config: Config) -> jax.Array:
+        if pooler.takes_mean:
+            seen_BTS = spans_of(outputs.batch).mask()
+            share_BTS = seen_BTS / seen_BTS.sum(-1, keepdims=True)
+            pooled_BTD = jnp.matmul(share_BTS, outputs.hidden_BTD, precision="highest")
+        else:
+            pooled_BTD = jax.vmap(lambda row, n: row[n])(outputs.hidden_BTD, outputs.batch["first"])
+        # The bias is kept only so that scores equal the folder's own.
+        bias = jax.lax.stop_gradient(outputs.params["head_bias"])
+        return _weighed(pooler.features(outputs.params, pooled_BTD), outputs, config) + bias
+
+    return Head(lambda config, _: pooler.random(config.train.seed, config.model.head_init), score)
+
+
+def heads_of(config: Config, pooler: Pooler | None) -> dict[str, Head]:
     """A plug-in's head replaces ours of the same name."""
-    heads = {"linear": Head(_linear_start, _linear)}
+    heads = {"linear": _pooling(pooler) if pooler else Head(_linear_start, _linear)}
     if config.model.score == "likelihood":
         heads["likelihood"] = Head(_likelihood_start, _likelihood, reads_log_probs=True)
     return heads | config.added("heads")

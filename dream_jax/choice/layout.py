@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dream_jax.prompting.trees import Branch, Tree
+from dream_jax.prompting.trees import PARTS, Branch, Tree
 
-PARTS = ("padding", "opening", "dialogue", "question", "option")
 # What each token carries beside its marks and inputs, and the value that padding has.
 FIELDS = {
     "token": np.int32(0),
@@ -79,7 +78,10 @@ class _Listing:
 
 
 def lay_out(
-    rows: Sequence[Sequence[Tree]], length: int, marked: Mapping[str, np.generic]
+    rows: Sequence[Sequence[Tree]],
+    length: int,
+    marked: Mapping[str, np.generic],
+    causal: bool = True,
 ) -> dict[str, np.ndarray]:
     """Each row holds the prefix, each tree, and then padding, which attends only to itself."""
     padding = {**FIELDS, **marked}
@@ -119,6 +121,11 @@ def lay_out(
     fields["parent"][first] = np.where(position > 0, parent, start)[held]
     fields["question"][last], fields["target"][last] = question[held], target[held]
     fields["weight"][fields["position"] == 0] = 0
+    if not causal:  # A piece sees all of itself. An option opens with its own first token.
+        fields["first"][is_real] = np.repeat(start, size)
+        is_leaf = (part == PARTS.index("option")) & (position > 0)
+        fields["position"][is_real] -= np.repeat(is_leaf, size)
+        fields["position"][row[is_leaf], start[is_leaf]] = 0
     return fields
 
 

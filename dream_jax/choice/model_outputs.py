@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from dream_jax.choice.layout import PARTS
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch
 from dream_jax.nn.parameters import Params
+from dream_jax.prompting.trees import PARTS
 from dream_jax.transformer.spans import Spans
 
 ABSENT = -1e30  # The score of an option that is not there.

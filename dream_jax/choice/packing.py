@@ -64,10 +64,12 @@ class PackedTrees:
     def __init__(self, prompter: Prompter, questions: Sequence[Question]):
         self._prompter = prompter
         self.trees = trees = prompter.trees(questions)
-        self._marked = {
+        self._marked: dict[str, np.generic] = {
             name: np.int32(0) if name in prompter.fields else np.float32(0)
             for name, _ in prompter.carried
         }
+        if not prompter.config.share_dialogue:
+            self._marked["part"] = np.int8(0)
         self.prefix = len(trees[0].trunk.prefix) if trees else 0
         self.sizes = [tree.size for tree in trees]
         self.truncated = sum(branch.truncated for tree in trees for branch in tree.branches)
@@ -85,7 +87,8 @@ class PackedTrees:
         return plans
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:
-        return lay_out([[self.trees[tree] for tree in row] for row in rows], length, self._marked)
+        trees = [[self.trees[tree] for tree in row] for row in rows]
+        return lay_out(trees, length, self._marked, self._prompter.backbone.architecture.causal)
 
     def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:
         at = self.prefix

@@ -26,7 +26,8 @@ def useful_work(
 
     matrices = [name for name, shape in shapes.items() if "blocks." in name and len(shape) == 2]
     is_real = batch["part"] > 0
-    tokens, attended = is_real.sum(dtype=float), (batch["position"] + is_real).sum(dtype=float)
+    tokens = is_real.sum(dtype=float)
+    attended = (batch["end"] - batch["first"]).sum(dtype=float, where=is_real)
     flop = tokens * sum(map(per_token, matrices))
     flop += attended * (12 * arch.layers - 8 * unreached) * arch.heads * arch.head_size
     if config.lm_weight or config.score == "likelihood":

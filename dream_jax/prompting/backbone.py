@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.sources import SAMPLE, load_questions
-from dream_jax.decoder.families import FAMILIES, read_architecture
+from dream_jax.decoder.families import FAMILIES, Family, read_architecture
+from dream_jax.encoder.encoder_families import ENCODERS
 from dream_jax.errors import UserError
 from dream_jax.prompting.chat import read_chat
 from dream_jax.prompting.prompts import prompt_of
@@ -32,6 +33,14 @@ BUILT_IN = {
         "n_head": 4,
         "n_positions": 1024,
         "vocab_size": _TINY_VOCABULARY,
+    },
+    "tiny-bert": {
+        "model_type": "bert",
+        "num_hidden_layers": 2,
+        "hidden_size": 64,
+        "num_attention_heads": 4,
+        "intermediate_size": 128,
+        "vocab_size": _TINY_VOCABULARY + 2,
     },
     "tiny-llama": {
         "model_type": "llama",
@@ -91,7 +100,24 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _architecture(shape: dict[str, Any], name: str, config: Config) -> Architecture:
-    return read_architecture(shape, name, FAMILIES | config.added("families"))
+    return _fitting(read_architecture(shape, name, _families(config)), name, config)
+
+
+def _families(config: Config) -> dict[str, Family]:
+    return FAMILIES | ENCODERS | config.added("families")
+
+
+def _fitting(arch: Architecture, name: str, config: Config) -> Architecture:
+    """Refuses the settings that make sense only for the other kind of model."""
+    needed: dict[str, Any] = {"share_dialogue": True}
+    if not arch.causal:
+        needed = {"score": "head", "lm_weight": 0, "shots": 0, "head_scale": 1}
+        needed |= {"prompt": "pair"} if (x := prompt_of(config)).chat or x.added_tokens else {}
+    if wrong := [key for key, value in needed.items() if config[f"model.{key}"] != value]:
+        flags = " ".join(f"--config.model.{key}={needed[key]}" for key in wrong)
+        kind = "a decoder" if arch.causal else "an encoder, which predicts no text,"
+        raise UserError(f"{name} is {kind} and so it needs {flags}.")
+    return arch
 
 
 def _for_prompt(backbone: Backbone, config: Config) -> Backbone:
@@ -123,14 +149,15 @@ def weights_hash(model: hub.ModelFiles) -> str:
 def load_backbone(config: Config) -> Backbone:
     name, settings = config.model.backbone, config.model
     if name in BUILT_IN:
-        backbone = dataclasses.replace(load_shape(config), tokenizer=tiny_tokenizer())
-        return _for_prompt(backbone, config)
+        backbone = load_shape(config)
+        tokenizer = tiny_tokenizer(paired=not backbone.architecture.causal)
+        return _for_prompt(dataclasses.replace(backbone, tokenizer=tokenizer), config)
     # All that can be refused comes before the large download.
     model = hub.find_model(name, settings.revision, weights=False)
     shape = model.config()
     arch = _architecture(shape, model.name, config)
     tokenizer = _tokenizer(model, arch.vocabulary)
-    (FAMILIES | config.added("families"))[shape["model_type"]].mend_tokenizer(tokenizer)
+    _families(config)[shape["model_type"]].mend_tokenizer(tokenizer)
     texts = [model.tokenizer_settings(), model.generation_settings()]
     backbone = Backbone(model.name, model.revision, shape, arch, tokenizer, text_settings=texts)
     backbone = _for_prompt(backbone, config)
@@ -149,10 +176,12 @@ def load_shape(config: Config) -> Backbone:
     """A backbone that can be compiled but not run. It needs nothing but config.json."""
     name, revision = config.model.backbone, config.model.revision
     shape = BUILT_IN.get(name) or hub.find_model(name, revision, weights=False).config()
-    return Backbone(name, "", shape, _architecture(shape, name, config), Tokenizer(models.BPE()))
+    blank = _with_pair_tokens(Tokenizer(models.WordLevel({"?": 0}, "?")))
+    arch = _architecture(shape, name, config)
+    return Backbone(name, "", shape, arch, Tokenizer(models.BPE()) if arch.causal else blank)
 
 
-def tiny_tokenizer() -> Tokenizer:
+def tiny_tokenizer(paired: bool = False) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -166,4 +195,11 @@ def tiny_tokenizer() -> Tokenizer:
         for question in load_questions(SAMPLE, "train")
     )
     tokenizer.train_from_iterator(texts, trainer)
+    return _with_pair_tokens(tokenizer) if paired else tokenizer
+
+
+def _with_pair_tokens(tokenizer: Tokenizer) -> Tokenizer:
+    tokenizer.add_special_tokens(names := ["[SEP]", "[CLS]"])
+    ids = tokenizer.get_vocab()
+    tokenizer.post_processor = processors.BertProcessing(*((name, ids[name]) for name in names))
     return tokenizer

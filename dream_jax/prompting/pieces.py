@@ -18,12 +18,12 @@ class Piece(NamedTuple):
     tokenizer: Tokenizer
 
     def decoded(self) -> tuple[str, list[tuple[int, int]]]:
-        """The text, and each token's start and end in it. An added token has no text."""
-        stream, text, waiting = DecodeStream(skip_special_tokens=False), "", 0
+        """The text, and each token's start and end in it. A special token has no text."""
+        stream, text, waiting = DecodeStream(), "", 0
         offsets: list[tuple[int, int]] = []
         for token in self.ids:
-            is_added = self.tokenizer.id_to_token(token) is None
-            step, waiting = "" if is_added else stream.step(self.tokenizer, token), waiting + 1
+            is_special = not self.tokenizer.decode([token], skip_special_tokens=True)
+            step, waiting = "" if is_special else stream.step(self.tokenizer, token), waiting + 1
             if step is not None:  # The tokens that hold one character's bytes all span it.
                 offsets += [(len(text), len(text) + len(step))] * waiting
                 text, waiting = text + step, 0

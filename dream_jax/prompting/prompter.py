@@ -3,10 +3,10 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dream_jax.config import Config
-from dream_jax.data.types import Question, data_hash, without_dialogues
+from dream_jax.data.types import Dialogue, Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.prompting.backbone import Backbone
 from dream_jax.prompting.chat import chat_frames, with_aliases
@@ -17,7 +17,7 @@ from dream_jax.prompting.prompts import Wording, prompt_of
 from dream_jax.prompting.relevance import TurnIndex
 from dream_jax.prompting.shots import shot_questions
 from dream_jax.prompting.showing import ADDED_NAMES
-from dream_jax.prompting.tokens import Ids, Tokeniser, Tokens
+from dream_jax.prompting.tokens import Ids, Texts, Tokeniser, Tokens
 from dream_jax.prompting.trees import Branch, Tree, Trunk, grow_trees
 from dream_jax.prompting.truncation import shortened
 
@@ -60,23 +60,33 @@ class Prompter:
         has_bos = probe.special_tokens_mask[:1] == [1] and not prompt.chat
         self.start = (probe.ids[:1] if has_bos else []) + added[:1]
         self.delimiter, self.end = added[1:2], added[2:]
+        self.closing: Ids = []  # Of the dialogue.
+
+    def tokenise(
+        self, opening: str, dialogues: Mapping[Dialogue, Sequence[str]], asked: Sequence[Texts]
+    ) -> tuple[Ids, list[Tokens]]:
+        split = self.tokeniser.whole if self.backbone.whole_text else self.tokeniser.apart
+        return split(opening, dialogues, asked)
+
+    def shaped(self, trunk: Trunk, branch: Branch, lead: int) -> tuple[Trunk, Branch]:
+        """An encoder reads them in another form. `lead` tokens come before the turns."""
+        return trunk, branch
 
     def trees(self, questions: Sequence[Question]) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)
-        tokenise = self.tokeniser.whole if self.backbone.whole_text else self.tokeniser.apart
-        opening, tokens = tokenise(
+        opening, tokens = self.tokenise(
             self.wording.opening(),
             {dialogue: self.wording.turns(dialogue) for dialogue in dialogues},
             [self.wording.texts(question) for question in questions],
         )
         # Each row holds an opening once. The start tokens alone are not worth sharing.
         prefix, start = ((*self.start, *opening), []) if opening else ((), self.start)
-        index_of = functools.cache(TurnIndex)
+        index_of, unmarked = functools.cache(TurnIndex), [0] * len(self.closing)
 
         # Questions share a trunk when they have one dialogue, one view of it and one cut.
         groups: dict[tuple[object, Trunk], list[Branch]] = defaultdict(list)
         for n, (question, own) in enumerate(zip(questions, tokens, strict=True)):
-            room = self._room(question, own, len(prefix) + len(start))
+            room = self._room(question, own, len(prefix) + len(start) + len(self.closing))
             if is_cut := sum(map(len, own.turns)) > room:
                 turns = shortened(question, own.turns, room, self.config.truncation, index_of)
             else:
@@ -85,8 +95,8 @@ class Prompter:
             options = [option + self.end for option in own.options]
             marks = self._marks(question, turns, asked, options)
             trunk = Trunk(
-                _joined([lead, *turns.values()]),
-                tuple(_joined([[0] * len(lead), *each[: len(turns)]]) for each in marks),
+                joined([lead, *turns.values(), self.closing]),
+                tuple(joined([[0] * len(lead), *each[: len(turns)], unmarked]) for each in marks),
                 prefix,
             )
             scored = self.wording.asked(question).options
@@ -94,11 +104,12 @@ class Prompter:
                 index=n,
                 tokens=asked,
                 options=options,
-                marks=[_joined(each[len(turns) :]) for each in marks],
+                marks=[joined(each[len(turns) :]) for each in marks],
                 option_weights=list(map(self._option_weight, scored, options)),
                 targets=[float(each == question.label) for each in range(len(options))],
                 truncated=is_cut,
             )
+            trunk, branch = self.shaped(trunk, branch, len(lead))
             groups[question.dialogue, trunk].append(branch)
         return [
             tree
@@ -135,6 +146,8 @@ class Prompter:
                 f"{'Lower config.model.shots' if shots else 'Shorten them'}, or raise "
                 "config.model.max_tokens if the backbone's context allows."
             )
+        if not self.config.share_dialogue:  # Each longer option then cuts its own copy further.
+            needed -= max(options) - min(options)
         return min(self.budget - needed, self.config.dialogue_tokens or self.budget)
 
     def _option_weight(self, text: str, ids: Ids) -> float:
@@ -142,5 +155,5 @@ class Prompter:
         return 1 / lengths[self.config.length_normalisation]
 
 
-def _joined(pieces: Sequence[Sequence]) -> tuple:
+def joined(pieces: Sequence[Sequence]) -> tuple:
     return tuple(itertools.chain.from_iterable(pieces))

@@ -27,6 +27,7 @@ class Prompt(NamedTuple):
 
 PROMPTS = {
     "tokens": Prompt(lambda question: question.text, added_tokens=True),  # The paper's.
+    "pair": Prompt(lambda question: question.text),  # As published encoders read a question.
     "text": Prompt(lambda question: f"Question: {question.text}\nAnswer:"),
     "chat": Prompt(lambda question: f"Question: {question.text}", option=str, chat=True),
 }

@@ -78,6 +78,21 @@ class Tokeniser(NamedTuple):
             for each in asked
         ]
 
+    def paired(
+        self, opening: str, dialogues: Mapping[Dialogue, Sequence[str]], asked: Sequence[Texts]
+    ) -> list[Tokens]:
+        """The dialogue is one text, less its last line break. The rest is another."""
+        texts = [[opening, *turns] for turns in dialogues.values()]
+        split = self._split([[*each[:-1], each[-1].removesuffix("\n")] for each in texts])
+        read = {each: pieces for each, (pieces, _) in zip(dialogues, split, strict=True)}
+        encoded = self._ids(each.question + x for each in asked for x in ("", *each.options))
+        found = []
+        for each in asked:
+            question, *options = itertools.islice(encoded, 1 + len(each.options))
+            (lead, *turns), fork = read[each.dialogue], _shared(question, *options)
+            found.append(Tokens(lead, turns, question[:fork], [o[fork:] for o in options]))
+        return found
+
     def _split(self, texts: Sequence[Sequence[str]]) -> Iterator[tuple[list[Ids], str]]:
         """For each text in pieces: the tokens that start in each piece, and the text's tail."""
         encodings = _in_batches(self.tokenizer.encode_batch, map("".join, texts))

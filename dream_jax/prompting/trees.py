@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+PARTS = ("padding", "opening", "dialogue", "question", "option")
+
 
 @dataclass(frozen=True)
 class Trunk:

@@ -17,7 +17,11 @@ from dream_jax.transformer.norms import Norm
 from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture, Reach
 
-_ACTIVATIONS = {"silu": jax.nn.silu, "gelu_tanh": jax.nn.gelu}
+_ACTIVATIONS: dict[str, Callable] = {
+    "silu": jax.nn.silu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
+}
 
 MakeLinear = Callable[..., Linear]
 
@@ -62,7 +66,8 @@ class Mlp(nnx.Module):
 
     def __call__(self, x_BTD: jax.Array) -> jax.Array:
         # cuBLAS takes a lone product's activation itself, in float32, if it sees no conversion.
-        is_fused = placement.on_gpu() and self.gate is None and self.up.lora_a is None
+        is_alone = self.activation == "gelu_tanh" and self.gate is None and self.up.lora_a is None
+        is_fused = is_alone and placement.on_gpu()
 
         @jax.checkpoint  # The backward pass works it out again, and so keeps none of its parts.
         def activate(y_BTF: jax.Array, up_BTF: jax.Array | None = None) -> jax.Array:
@@ -79,7 +84,8 @@ class Block(nnx.Module):
         mixed = self.dtype != config.dtype
         linear = functools.partial(Linear, rank=rank, alpha=config.lora_alpha, mixed=mixed)
         self.attention = Attention(arch, config, arch.reaches[layer], linear)
-        self.attention_norm = Norm(arch.width, arch)
+        is_normed = layer == 0 and arch.embedding_norm and arch.norm_placement == "before"
+        self.attention_norm = None if is_normed else Norm(arch.width, arch)
         self.mlp = Mlp(arch, linear)
         self.mlp_norm = Norm(arch.width, arch)
         both = arch.norm_placement == "both"
@@ -89,14 +95,14 @@ class Block(nnx.Module):
 
     def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         def residual(
-            x: jax.Array, layer: Callable, norm: Norm, output_norm: Norm | None, site: int
+            x: jax.Array, layer: Callable, norm: Norm | None, output_norm: Norm | None, site: int
         ) -> jax.Array:
             norm_first = self.placement in ("before", "both")
-            y = layer(norm(x, self.dtype) if norm_first else x.astype(self.dtype))
+            y = layer(norm(x, self.dtype) if norm and norm_first else x.astype(self.dtype))
             if last_norm := norm if self.placement == "after" else output_norm:
                 y = last_norm(y)
             x += dropout.at(site)(y.astype(jnp.float32), self.rate)
-            return norm(x) if self.placement == "after_sum" else x
+            return norm(x) if norm and self.placement == "after_sum" else x
 
         attention = functools.partial(self.attention, spans=spans, dropout=dropout.at(0))
         x_BTD = residual(x_BTD, attention, self.attention_norm, self.attention_output_norm, 1)

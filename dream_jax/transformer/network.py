@@ -43,11 +43,16 @@ class Network(nnx.Module):
         """`config` has no `auto` left."""
         D, V = arch.width, arch.vocabulary + added_tokens
         self.tokens = parameter(V, D)
-        self.positions = parameter(arch.context, D) if arch.learned_positions else None
+        self.positions = (
+            parameter(arch.first_position + arch.context, D) if arch.learned_positions else None
+        )
+        self.segments = parameter(arch.segments, D) if arch.segments else None
+        self.embedding_norm = Norm(D, arch) if arch.embedding_norm else None
         self.blocks = nnx.List(Block(arch, config, layer) for layer in range(arch.layers))
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
         self.untied_output = None if arch.tied else parameter(V, D)
         self.embedding_scale, self.rate = arch.embedding_scale, config.dropout
+        self.first_position = arch.first_position
         self.frozen_layers, self.scan = config.frozen_layers, config.scan_layers
 
     @property
@@ -61,11 +66,17 @@ class Network(nnx.Module):
         dropout: Dropout,
         added_BTD: jax.Array | int = 0,
         recompute: bool = False,
+        segment_BT: jax.Array | bool = False,
     ) -> Hidden:
         """With `recompute`, the backward pass works each block's activations out again."""
         x_BTD = _look_up(self.tokens[...], token_BT) * self.embedding_scale
         if self.positions is not None:
-            x_BTD += _look_up(self.positions[...], spans.position_BT)
+            x_BTD += _look_up(self.positions[...], self.first_position + spans.position_BT)
+        if self.segments is not None:
+            first_D, second_D = self.segments[0], self.segments[min(1, len(self.segments) - 1)]
+            x_BTD += jnp.where(jnp.expand_dims(segment_BT, -1), second_D, first_D)
+        if self.embedding_norm is not None:
+            x_BTD = self.embedding_norm(x_BTD)
         through = functools.partial(self._through, spans, dropout, recompute)
         # Vectors are added where training starts, so that their gradient crosses no frozen layer.
         if self.frozen_layers:

@@ -21,6 +21,7 @@ class TensorNames(NamedTuple):
     blocks: str
     block: Mapping[str, str]  # Several of ours, with spaces between, lie side by side in one.
     transposed: bool  # Matrices are stored as (out, in). Flax's are (in, out).
+    embedding_norm: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,16 @@ class Architecture:
     reaches: tuple[Reach, ...]  # One for each layer.
     causal: bool = True  # No token sees a later one, so kernels may skip those.
     learned_positions: bool = False
-    norm: Literal["layer", "rms"] = "rms"
+    first_position: int = 0  # The row of their table that position 0 takes.
+    segments: int = 0  # Rows of a table that tells a pair's two texts apart.
+    embedding_norm: bool = False  # It stands in for any norm before the first attention.
+    norm: Literal["layer", "layer_without_bias", "rms"] = "rms"
     norm_offset: float = 0.0  # Added to each norm's stored gain.
     # Around attention and the MLP, f: x + f(norm(x)), x + norm(f(x)), x + norm(f(norm(x))), or
     # norm(x + f(x)), which alone has no final norm.
     norm_placement: Literal["before", "after", "both", "after_sum"] = "before"
     query_key_norm: Literal["none", "each_head", "all_heads"] = "none"
-    activation: Literal["silu", "gelu_tanh"] = "silu"
+    activation: Literal["silu", "gelu", "gelu_tanh"] = "silu"
     gated_mlp: bool = True
     fragile: bool = False  # Rounding its forward pass to bfloat16 can wholly change its gradient.
     embedding_scale: float = 1.0

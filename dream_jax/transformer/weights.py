@@ -16,7 +16,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 Tensors = Iterable[tuple[str, np.ndarray]]
 
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
-_BACKBONES_OWN = re.compile(r"tokens|positions|blocks\..*\.(kernel|bias|scale)")
+_BACKBONES_OWN = re.compile(r"tokens|positions|segments|blocks\..*\.(kernel|bias|scale)")
 
 HEAD = "lm_head.weight"
 
@@ -33,7 +33,7 @@ def hugging_face_names(arch: Architecture, shapes: Shapes) -> dict[str, Source]:
     names = arch.names
     sources = {f"{theirs}.weight": Source((ours,)) for theirs, ours in names.tables.items()}
     sources[HEAD] = Source(("untied_output",))
-    modules = {names.final_norm: ["final_norm"]}
+    modules = {names.final_norm: ["final_norm"], names.embedding_norm: ["embedding_norm"]}
     for layer in range(arch.layers):
         for theirs, parts in names.block.items():
             modules[f"{names.blocks}.{layer}.{theirs}"] = [

@@ -4,6 +4,7 @@ The weights pass through the host's memory one at a time, and never reach a devi
 needed a mesh to train needs none here.
 """
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ Values = dict[str, np.ndarray]
 def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = False) -> None:
     folder = files.as_path(output)
     if checkpoint.config.system != "decoder":
-        raise UserError(f"{checkpoint.path} holds no decoder, and only a decoder can be exported.")
+        raise UserError(f"{checkpoint.path} holds no transformer, so it cannot be exported.")
     if files.is_remote(folder):
         raise UserError(f"Cannot export to {folder}. Name a folder on a local disk.")
     config = systems.checkpoint_config(checkpoint, {"model.dtype": "float32"})
@@ -82,6 +83,8 @@ def _write_merged(
 
     limit = max(_SHARD_BYTES, 4 * sum(map(math.prod, shapes.values())) // _MAX_SHARDS)
     tensors = streamed_tensors(merged(), learner.backbone.architecture, shapes)
+    if learner.pooler:
+        tensors = itertools.chain(tensors, learner.pooler.tensors(small))
     model_folder.write_shards(folder, tensors, limit)
     config = export_texts.model_config(learner.backbone, shapes["tokens"][0])
     files.write_json(folder / "config.json", config)
@@ -90,6 +93,8 @@ def _write_merged(
 
 def _more_than_an_adapter(learner: ChoiceLearner) -> str:
     model, backbone = learner.config.model, learner.backbone
+    if learner.pooler:
+        return "an encoder's head trains too"
     if not model.lora_rank:
         return "it was trained without LoRA"
     if not model.pretrained or backbone.name in BUILT_IN:

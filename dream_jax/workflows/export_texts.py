@@ -1,6 +1,7 @@
 """An export's small files: settings for transformers 4 and 5, the record, score.py, the README."""
 
 import inspect
+import re
 from importlib import resources
 from typing import Any
 
@@ -32,7 +33,7 @@ Each line of the file is one question:
 
 For each, `score.py` prints a JSON list with the options' scores, and the highest is the answer.
 They are the scores of `dream-jax evaluate` in float32, with the options in their given order. The
-language model alone gives other scores, since the head is part of them.
+network alone gives other scores, since the head is part of them.
 
 | File | What it holds |
 |---|---|
@@ -46,6 +47,8 @@ def model_config(backbone: Backbone, rows: int) -> dict[str, Any]:
     # transformers loads every tensor in this type, and only float32 keeps the trained ones whole.
     config: dict[str, Any] = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
     config["vocab_size"] = rows
+    if not backbone.architecture.causal:  # They describe the head that it had.
+        return {k: x for k, x in config.items() if not re.search("label|architectures", k)}
     # transformers 4 does not read `rope_parameters`, and would silently use its default base.
     if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
         if "rope_theta" in (near := rope.get("sliding_attention") or {}):
@@ -84,11 +87,12 @@ def text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
     settings = {key: content(x) for key, x in found.items() if key.endswith("_token")}
     # transformers 5 saves this list under a key that stops version 4.
     others = found.get("additional_special_tokens") or found.get("extra_special_tokens") or []
+    segments = ["token_type_ids"] * (backbone.architecture.segments > 1)
     kept = ("chat_template", "model_max_length", "padding_side", "clean_up_tokenization_spaces")
     return {
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", "attention_mask"],
+            "model_input_names": ["input_ids", *segments, "attention_mask"],
             "additional_special_tokens": list(filter(None, map(content, others))),
             **{key: x for key, x in settings.items() if x},
             **{key: found[key] for key in kept if key in found},
@@ -125,11 +129,15 @@ def record(learner: ChoiceLearner) -> dict[str, Any]:
         "added_token_ids": list(range(arch.vocabulary, learner.shapes["tokens"][0])),
         "norm_offset": arch.norm_offset,
         "norm_epsilon": arch.norm_epsilon,
+        "pooling": learner.pooler and ("mean" if learner.pooler.takes_mean else "first"),
         "needs_plugins": ", ".join(needs),
         "prompt": {
             "frames": frames,  # The last follows the question.
             "after_frames": opening.split("\0")[1:],  # The shots and their answers.
-            **{key: getattr(prompter, key) for key in ("start", "delimiter", "end", "budget")},
+            **{
+                key: getattr(prompter, key)
+                for key in ("start", "closing", "delimiter", "end", "budget")
+            },
         },
         "resources": learner.resources,
         "shots": backbone.shots,
@@ -141,7 +149,7 @@ def scripts(backbone: Backbone, adapter: bool) -> dict[str, str]:
     """They run without dream_jax. The rules for speakers are copied, so that there is one set."""
     score = (resources.files(__package__) / "exported_score.py").read_text(encoding="utf-8")
     turn = f"from dataclasses import dataclass\n\n\n{inspect.getsource(Turn)}\n"
-    what = "a LoRA adapter for PEFT" if adapter else "a language model for transformers 4 and 5"
+    what = "a LoRA adapter for PEFT" if adapter else "a model for transformers 4 and 5"
     return {
         "score.py": score.replace("from dream_jax.data.speakers ", "from speakers "),
         "speakers.py": inspect.getsource(speakers).replace(

@@ -21,16 +21,17 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from tokenizers import AddedToken, Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModel, AutoModelForCausalLM
 
 from dream_jax.data.speakers import GENDERS, Turn, parse_turns, target_speaker
 
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b")
 _PLAIN |= dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], ord(" "))
 _SPELLED = {"M": "Man", "W": "Woman", "F": "Woman"}
-_QUESTION = {"tokens": "{}", "text": "Question: {}\nAnswer:", "chat": "Question: {}"}
+_QUESTION = {"tokens": "{}", "pair": "{}", "text": "Question: {}\nAnswer:", "chat": "Question: {}"}
 
 Ids = list[int]
+Marked = list[tuple[int, int]]  # Tokens, each beside its speaker's mark.
 
 
 def clean(text: str) -> str:
@@ -50,7 +51,7 @@ class Scorer:
         self.record, self.prompt = record, record["prompt"]
         self.config = {key.removeprefix("model."): x for key, x in record["config"].items()}
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.model = load_model(folder).to(device).eval()
+        self.model = load_model(folder, bool(record["pooling"])).to(device).eval()
         self.extra = load_file(folder / "head.safetensors", device)
 
         # Text that spells a special token stays text, so a chat template's own get secret names.
@@ -97,16 +98,26 @@ class Scorer:
         after = [(token, question_mark) for token in asked + self.prompt["delimiter"]]
         answers = [answer + self.prompt["end"] for answer in answers]
         spoken = [(x, mark) for ids, mark in zip(said, turn_marks, strict=True) for x in ids]
-        room = self.prompt["budget"] - len(before + after) - max(map(len, answers))
-        room = min(room, config["dialogue_tokens"] or room)
-        if len(spoken) > room:
-            if room < 0 or config["truncation"] == "relevant":
-                raise ValueError("it is too long for the model. Shorten it, or use dream_jax")
-            spoken = (
-                spoken[:room] if config["truncation"] == "start" else spoken[len(spoken) - room :]
-            )
-        pairs = zip(answers, options, strict=True)
-        return [self.score(before + spoken + after, *each) for each in pairs]
+        closing = [(token, 0) for token in self.prompt["closing"]]
+        scores = []
+        for answer, option in zip(answers, options, strict=True):
+            longest = max(map(len, answers)) if config["share_dialogue"] else len(answer)
+            room = self.prompt["budget"] - len(before + closing + after) - longest
+            read = before + self.cut(spoken, min(room, config["dialogue_tokens"] or room)) + closing
+            if self.record["pooling"]:
+                scores.append(self.encoder_score(read, after, [(token, 0) for token in answer]))
+            else:
+                scores.append(self.score(read + after, answer, option))
+        return scores
+
+    def cut(self, spoken: Marked, room: int) -> Marked:
+        if len(spoken) <= room:
+            return spoken
+        if room < 0 or self.config["truncation"] == "relevant":
+            raise ValueError("it is too long for the model. Shorten it, or use dream_jax")
+        return (
+            spoken[:room] if self.config["truncation"] == "start" else spoken[len(spoken) - room :]
+        )
 
     def marks(self, turns: Sequence[Turn], target: str | None) -> list[int]:
         """Each turn's row of the speakers' table, and then the question's. 0 is none."""
@@ -130,8 +141,13 @@ class Scorer:
         if self.record["resources"]["tokenised"] == "apart":
             return list(map(ids, pieces)), ids(question), list(map(ids, options))
         text = "".join(pieces)
-        wholes = [ids(text + question + option) for option in options]
-        prompt = common_start(ids(text + question), *wholes)
+        if self.record["pooling"]:  # An encoder reads the dialogue as a text of its own.
+            text = text.removesuffix("\n")
+        asked, *wholes = (
+            ids(text) + ids(rest) if self.record["pooling"] else ids(text + rest)
+            for rest in (question + each for each in ["", *options])
+        )
+        prompt = common_start(asked, *wholes)
         said = len(common_start(ids(text), prompt))
         offsets = self.tokenizer.encode(text, add_special_tokens=False).offsets[:said]
         ends = itertools.accumulate(map(len, pieces[:-1]))
@@ -139,15 +155,57 @@ class Scorer:
         split = [prompt[start:stop] for start, stop in itertools.pairwise(cuts)]
         return split, prompt[said:], [whole[len(prompt) :] for whole in wholes]
 
+    def voices(self, marks: torch.Tensor) -> Any:
+        table = self.extra.get("speakers")
+        return 0 if table is None else torch.nn.functional.pad(table, (0, 0, 1, 0))[marks]
+
     @torch.no_grad()
-    def score(self, prompt: list[tuple[int, int]], answer: Ids, text: str) -> float:
+    def encoder_score(self, read: Marked, asked: Marked, answer: Marked) -> float:
+        """If the dialogue is shared, a piece sees only itself and the pieces before it."""
+        body, extra, is_shared = self.model, self.extra, self.config["share_dialogue"]
+        pieces = [read, asked, read[:1] * is_shared + answer]
+        rows = [(*token, n) for n, piece in enumerate(pieces) for token in piece]
+        tokens, marks, piece = torch.tensor(rows, device=body.device).T
+        position, opening = torch.arange(len(rows), device=body.device), len(read + asked)
+        if is_shared:
+            position[opening:] -= 1
+            position[opening] = 0
+        sees = (piece[:, None] >= piece) | (not is_shared)
+        inputs: dict[str, Any] = {
+            "attention_mask": sees[None, None],
+            "position_ids": position[None],
+        }
+        if is_modern := body.config.model_type == "modernbert":
+            near = sees & ((position[:, None] - position).abs() <= body.config.local_attention // 2)
+            masks = {"full_attention": sees[None, None], "sliding_attention": near[None, None]}
+            inputs["attention_mask"] = masks
+        else:
+            is_second = (piece > 0) & (position > 0) & (body.config.type_vocab_size > 1)
+            first = body.config.pad_token_id + 1 if "roberta" in body.config.model_type else 0
+            inputs |= {
+                "token_type_ids": is_second[None].long(),
+                "position_ids": position[None] + first,
+            }
+        layer = (body.layers if is_modern else body.encoder.layer)[self.config["frozen_layers"]]
+        with layer.register_forward_pre_hook(lambda _, x: (x[0] + self.voices(marks), *x[1:])):
+            hidden = body(tokens[None], **inputs)[0][0]
+
+        x = hidden.mean(0) if self.record["pooling"] == "mean" else hidden[opening * is_shared]
+        x = x @ extra["pooler_matrix"]
+        if is_modern:
+            x, epsilon = torch.nn.functional.gelu(x), self.record["norm_epsilon"]
+            x = torch.nn.functional.layer_norm(x, x.shape, extra["pooler_gain"], eps=epsilon)
+        else:
+            x = (x + extra["pooler_bias"]).tanh()
+        return (x @ extra["head"] + extra["head_bias"]).item()
+
+    @torch.no_grad()
+    def score(self, prompt: Marked, answer: Ids, text: str) -> float:
         body = self.model.transformer if hasattr(self.model, "transformer") else self.model.model
         extra, seen = self.extra, []
         marked = prompt + [(token, 0) for token in answer]
         tokens, marks = torch.tensor(marked, device=self.model.device).T
-        voices = 0
-        if "speakers" in extra:
-            voices = torch.nn.functional.pad(extra["speakers"], (0, 0, 1, 0))[marks]
+        voices = self.voices(marks)
         first = (body.h if hasattr(body, "h") else body.layers)[self.config["frozen_layers"]]
         norm = getattr(body, "ln_f", getattr(body, "norm", torch.nn.Identity()))
         with (
@@ -170,7 +228,9 @@ class Scorer:
         return total.item()
 
 
-def load_model(folder: Path) -> Any:
+def load_model(folder: Path, is_encoder: bool) -> Any:
+    if is_encoder:
+        return AutoModel.from_pretrained(folder, attn_implementation="sdpa")
     if not (folder / "adapter_config.json").exists():
         return AutoModelForCausalLM.from_pretrained(folder)
     import peft

@@ -17,6 +17,7 @@ from tests import helpers
 from tests.gradient_worker import step_gradients
 
 TRAIN = ("train", "--config=tiny", "--data=sample")
+ENCODER = {"model.backbone": "tiny-bert", "model.prompt": "pair", "model.lm_weight": 0}
 IDEAS = ("evidence_head", "word_match", "tracker")
 
 
@@ -41,6 +42,7 @@ def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
         {"mesh.tensor": 4},
         mix,
         mix | {"model.remat": True},
+        mix | ENCODER,
         mix | helpers.LLAMA_LORA | {"model.scan_layers": True},
         mix | helpers.LLAMA_LORA | {"model.frozen_dtype": "int8"},
     ]

@@ -31,6 +31,7 @@ def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     config = dream_jax.load_config(name)
     overrides = {"train.max_steps": 3, "train.rows": 2, "train.row_length": 256}
     overrides["model.backbone"] = "tiny-llama" if config.model.lora_rank else "tiny-gpt2"
+    overrides |= {"model.backbone": "tiny-bert"} if name == "encoder" else {}
     overrides["model.frozen_layers"] = min(1, config.model.frozen_layers)
     overrides |= knowledge | {"reader.hidden": 4}
     if name == "gar":  # No config has the one optimiser that saves no state.

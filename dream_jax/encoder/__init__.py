@@ -1,0 +1,1 @@
+"""The encoder families, and their pretrained heads."""
