@@ -83,6 +83,12 @@ def csv_table(rows: Rows) -> str:
     return spreadsheet(zip(*columns, strict=True))
 
 
+def table_files(name: str, rows: Rows, note: str) -> dict[str, bytes]:
+    """The content of a table's two files, by their names."""
+    tex, sheet = latex_table(rows, note), csv_table(rows)
+    return {f"{name}.tex": tex.encode(), f"{name}.csv": sheet.encode()}
+
+
 def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
     """CSV in which text stays text, behind an apostrophe where it needs one."""
     file = io.StringIO()

@@ -16,12 +16,11 @@ from dream_jax.report import looks, paper_tables, plots
 from dream_jax.report.analysis import analyse, question_groups
 from dream_jax.report.browser import browser_data
 from dream_jax.report.lineup import Lineup
-from dream_jax.storage import files, outputs
+from dream_jax.storage import files, outputs, unedited
 
 FORMAT_VERSION = 2
 
 _SCRIPTS = ("parts", "view", "search", "figures", "cards", "questions")  # Each uses those before.
-_KINDS = {"svg": "plot", "pdf": "plot", "tex": "latex", "csv": "report table"}
 
 
 def write_report(
@@ -44,15 +43,16 @@ def write_report(
     }
     for path in beside:
         if path.name in made:
-            files.write_bytes(path, made[path.name])
+            unedited.write(path, made[path.name])
         else:  # An earlier report's would pass for this one's.
             path.unlink(missing_ok=True)
+            unedited.stamp(path).unlink(missing_ok=True)
     files.write_json(page.with_suffix(".json"), {"report_format_version": FORMAT_VERSION} | figures)
     files.write_text(page, _render(content))
 
 
 def _claim(page: epath.Path) -> list[epath.Path]:
-    """The plots and tables that go with a page, if all its files are free or a report's."""
+    """The plots and tables that go with a page, if none of its files holds anyone's work."""
     if page.suffix not in (".html", ".htm"):
         raise UserError(f"--output must end in .html, and is {page}.")
     outputs.claim(page, "report page")
@@ -60,7 +60,10 @@ def _claim(page: epath.Path) -> list[epath.Path]:
     folders = {f"{page.stem}_plots": plots.FILES, f"{page.stem}_tables": paper_tables.FILES}
     paths = [page.parent / folder / name for folder, names in folders.items() for name in names]
     for path in paths:
-        outputs.check_ours(path, _KINDS[path.suffix[1:]])
+        if path.name in plots.FILES and not unedited.stamp(path).exists():
+            outputs.check_ours(path, "plot")  # Its metadata tells, where it has no stamp.
+        else:
+            unedited.check(path)
     for folder in folders:
         outputs.claim_folder(page.parent / folder)
     return paths

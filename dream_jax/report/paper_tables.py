@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dream_jax.evaluation.statistics import LEVEL
-from dream_jax.evaluation.text_tables import Number, Rows, csv_table, latex_table
+from dream_jax.evaluation.text_tables import Number, Rows, table_files
 
 _DIVISIONS = ("by_type", "by_turns", "by_target", "by_distractor")
 _NAMES = ("accuracy", "significance", *_DIVISIONS, "calibration")
@@ -22,13 +22,12 @@ Figures = dict[str, Any]
 
 def written(figures: Figures) -> dict[str, bytes]:
     """The content of each table's file, by its name."""
-    texts: dict[str, str] = {}
+    made: dict[str, bytes] = {}
     for name, rows, note in _tables(figures):
         if len(rows) > 1:
             filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {""}]
-            rows = list(zip(*filled, strict=True))
-            texts |= {f"{name}.tex": latex_table(rows, note), f"{name}.csv": csv_table(rows)}
-    return {name: text.encode() for name, text in texts.items()}
+            made |= table_files(name, list(zip(*filled, strict=True)), note)
+    return made
 
 
 def _tables(figures: Figures) -> Iterator[tuple[str, Rows, str]]:

@@ -100,7 +100,7 @@ def test_a_full_disk_is_reported_with_the_path(report, tmp_path, monkeypatch):
 
     monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
     monkeypatch.setattr(type(epath.Path()), "write_bytes", full)
-    with pytest.raises(UserError, match=f"{tmp_path}/r_plots/accuracy.svg: No space left"):
+    with pytest.raises(UserError, match=f"{tmp_path}/r_plots/.*accuracy.svg.*: No space left"):
         write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "r.html")
 
 
@@ -123,15 +123,24 @@ def test_a_report_replaces_nobody_elses_file(report, tmp_path, name):
     assert theirs.read_text() == "Drawn with Matplotlib"
 
 
-def test_a_report_replaces_its_own_files_and_drops_those_that_do_not_apply(report, tmp_path):
+def test_a_report_replaces_or_drops_only_its_unedited_files(report, tmp_path, monkeypatch):
     for name in ("report_plots", "report_tables"):
         shutil.copytree(report.folder / name, tmp_path / name)
     for name in ("report.html", "report.json"):
         shutil.copy(report.folder / name, tmp_path)
     (tmp_path / "report_plots/mine.svg").write_text("Mine")
+    for name in ("tables/accuracy.tex", "tables/calibration.csv", "plots/curves.svg"):
+        ours = (edited := tmp_path / f"report_{name}").read_bytes()
+        edited.write_bytes(ours + b"My change")
+        with pytest.raises(UserError, match=f"{name} has been edited"):
+            write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
+        edited.write_bytes(ours)
+    for stamp in tmp_path.glob("report_plots/.*.pdf.sha256"):  # Released reports have none.
+        stamp.unlink()
+    monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
     write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
     assert json.loads((tmp_path / "report.json").read_text())["names"] == [MARKUP]
-    stems = {path.stem for path in tmp_path.glob("report_*/*")}
+    stems = {path.name.lstrip(".").partition(".")[0] for path in tmp_path.glob("report_*/*")}
     assert stems == {"accuracy", "by_type", "by_turns", "by_target", "by_distractor", "mine"}
 
 
@@ -212,7 +221,7 @@ def test_two_systems_are_compared_on_test_over_all_their_seeds(report, tmp_path,
     assert pair["difference"] == pytest.approx(max(means) - min(means))
 
 
-def test_another_tools_answers_stand_beside_ours(report, tmp_path):
+def test_another_tools_answers_stand_beside_ours(report, tmp_path, monkeypatch):
     places = [{"dialogue_id": q.dialogue.id, "question_index": q.index} for q in report.questions]
     rows = report.runs["b"].rows
     for field in ("scores", "prediction"):
@@ -222,6 +231,7 @@ def test_another_tools_answers_stand_beside_ours(report, tmp_path):
         theirs = score_file(tmp_path / f"{field}.jsonl", Split.load(report.folder, "dev"))
         theirs.write(tmp_path / "tools" / field)
     given = [report.folder / "b", tmp_path / "tools"]
+    monkeypatch.setattr(plots, "draw", lambda _: {})
     write_report(given, str(report.folder), "dev", tmp_path / "r.html")
     figures = json.loads((tmp_path / "r.json").read_text())
     assert figures["names"] == ["tiny", "prediction", "scores"]
