@@ -1,7 +1,8 @@
 """Keeps the order of a question's options from mattering: shuffles to train, rotations to score.
 
 An option that points at others, such as "Both A and B", means what it does only in its place. So
-it stays there, as do all the options of a question in which one names another.
+it stays there, as do all the options of a question in which one names another. A list in
+`Question.extra` with an entry for each option moves with them.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dream_jax.data.types import Answer, Question, choose, tie_order
+from dream_jax.errors import UserError
 
 _WORDS_OF_A_POINTER = (
     "both|either|neither|all|none|any|not|only|and|or|nor|but|except|of|the|these|those|them|two"
@@ -40,7 +42,8 @@ class RotatedAnswer(Answer):
 
 
 def shuffled(questions: Sequence[Question], rng: np.random.Generator) -> list[Question]:
-    return [_reordered(each, rng.permutation(_movable(each)).tolist()) for each in questions]
+    columns = _option_lists(questions)
+    return [_reordered(q, rng.permutation(_movable(q)).tolist(), columns) for q in questions]
 
 
 def rotations(questions: Sequence[Question]) -> list[Question]:
@@ -48,10 +51,11 @@ def rotations(questions: Sequence[Question]) -> list[Question]:
 
     They start from the sorted options, so that a system sees nothing of the order in the file.
     """
-    copies = []
+    copies, columns = [], _option_lists(questions)
     for question in questions:
         order = sorted(_movable(question), key=question.options.__getitem__)
-        copies += [_reordered(question, order[n:] + order[:n]) for n in range(len(order) or 1)]
+        for n in range(len(order) or 1):
+            copies.append(_reordered(question, order[n:] + order[:n], columns))
     return copies
 
 
@@ -96,12 +100,30 @@ def _names_options(option: str) -> bool:
     )
 
 
-def _reordered(question: Question, moved: list[int]) -> Question:
-    """`moved` is a new order for the first few options."""
+def _option_lists(questions: Sequence[Question]) -> set[str]:
+    """The columns of `extra` that hold an entry for each option, in every question with them."""
+    fits: dict[str, set[str]] = defaultdict(lambda: {"options", "turns"})
+    for question in questions:
+        counts = {"options": len(question.options), "turns": len(question.dialogue.turns)}
+        for name, value in question.extra.items():
+            is_list = isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1)
+            fits[name] &= {kind for kind, n in counts.items() if is_list and len(value) == n}
+    if unclear := [name for name, kinds in fits.items() if len(kinds) > 1]:
+        raise UserError(
+            f"The lists in the column '{unclear[0]}' have as many entries as there are options, "
+            "and turns too, so it is not clear if they move with the options. Give each as a "
+            "mapping, by the option's text or the turn's number."
+        )
+    return {name for name, kinds in fits.items() if "options" in kinds}
+
+
+def _reordered(question: Question, moved: list[int], columns: set[str]) -> Question:
+    """`moved` is a new order for the first few options, which the lists in `columns` follow."""
     order = [*moved, *range(len(moved), len(question.options))]
     options = tuple(question.options[n] for n in order)
     label = None if question.label is None else order.index(question.label)
-    return dataclasses.replace(question, options=options, label=label)
+    extra = {k: [v[n] for n in order] if k in columns else v for k, v in question.extra.items()}
+    return dataclasses.replace(question, options=options, label=label, extra=extra)
 
 
 def _mean(question: Question, copies: Sequence[tuple[Question, Answer]]) -> RotatedAnswer:

@@ -43,7 +43,7 @@ def _speaker(label: str) -> str:
     words = (label.strip("*") if label.startswith("**") else label).split()
     if (usual := " ".join(words).capitalize()) in GENDERS:
         return usual
-    return " ".join(word.capitalize() if word[0].islower() else word for word in words)
+    return " ".join(word.capitalize() if word.islower() else word for word in words)
 
 
 def split_label(line: str) -> Turn:

@@ -4,12 +4,14 @@ import csv
 import json
 from fractions import Fraction
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from dream_jax import UserError
 from dream_jax.data.mixtures import Portion, TrainingData
-from dream_jax.data.option_order import rotations
+from dream_jax.data.option_order import rotations, shuffled
 from dream_jax.data.sources import load_questions
 from dream_jax.data.types import data_hash, extra_hash, without_dialogues
 from tests.data import forms
@@ -60,3 +62,16 @@ def test_they_survive_mixing_and_reordering(tmp_path):
     data = TrainingData(questions, [], [Portion(questions, Fraction(2))], shuffle_options=True)
     changed = [*data.epoch(1), *rotations(questions), *without_dialogues(questions)]
     assert [each.extra for each in changed] == [EXTRA] * 5
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_a_list_for_the_options_moves_with_them_and_one_for_the_turns_stays(tmp_path, form):
+    shares = {"Tea.": 0.9, "Milk.": 1e-05}
+    row = ROW | {"teacher": [*shares.values()], "said": [1, 2]}
+    longer = row | {"dialogue": f"{TALK}\nM: Here.", "said": [1, 2, 3]}
+    questions = forms.load(tmp_path, [row, longer], form)
+    for each in [*rotations(questions), *shuffled(questions * 5, np.random.default_rng(0))]:
+        assert list(map(float, each.extra["teacher"])) == [shares[text] for text in each.options]
+        assert list(map(int, each.extra["said"]))[:2] == [1, 2]
+    with pytest.raises(UserError, match=r"'teacher'.*options, and turns too"):
+        rotations(questions[:1])

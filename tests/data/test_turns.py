@@ -131,3 +131,9 @@ def test_a_damaged_list_is_refused(text):
 )
 def test_a_name_and_a_pronoun(question, target):
     assert read(["M: Tea?", "W: Yes.", "Bob: No.", "Mrs. Lee: No."], question).target == target
+
+
+def test_a_speaker_keeps_its_own_capitals():
+    names = ["CEO", "O'Brien", "McKay", "eBay", "ana", "ANA", "man", "MAN"]
+    speakers = [turn.speaker for turn in read([f"{name}: Hi." for name in names]).dialogue.turns]
+    assert speakers == [*names[:4], "Ana", "Ana", "Man", "Man"]

@@ -22,7 +22,8 @@ _CONTROL_CHARACTERS = (*range(0x20), *range(0x7F, 0xA0))  # A terminal would obe
 _PLAIN_CHARACTERS = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\ufeff\u200b")
 _PLAIN_CHARACTERS |= dict.fromkeys(_CONTROL_CHARACTERS, ord(" "))
 
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d++)?+""", re.DOTALL)
+_NUMBER = r"-?\d++(?:\.\d*+)?+(?:e[-+]?\d++)?+"
+_ITEM = re.compile(rf"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_NUMBER}""", re.DOTALL)
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
 _LIKE_A_LIST = re.compile(  # With any Markdown or HTML around it.
     r"""(?:[*`]|<\w+>)*+\[\s*+(?:\{|['"].*['"]\s*+(?:,\s*+['"]|\]\Z))""", re.DOTALL

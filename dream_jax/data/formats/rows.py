@@ -1,5 +1,6 @@
 """Makes records of a file's rows. Every format passes through here."""
 
+import contextlib
 import re
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -71,6 +72,9 @@ def _record(row: Mapping[str, Any], where: str, file: str, reading: Reading) -> 
         expected = ""  # The sets that write the text never write a number.
     read = {"", *columns.values(), *layout.option_columns}
     extra = {name: value for name, value in row.items() if name not in read and not is_blank(value)}
+    for name, value in extra.items():
+        with contextlib.suppress(UserError):  # Only a plug-in can tell if such a text is wrong.
+            extra[name] = unpack_list(value, name)
     hints: dict[str, Any] = {"expected": expected, "counts_from_0": layout.counts_from_0}
     return Record(where, **values, file=file, marks=marks, extra=extra, **hints)
 
