@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dream_jax.data.formats import answers
@@ -26,16 +26,16 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
 
     Given the file's `name`, it says how the file was read. `form` is that of the answers.
     """
-    found: list[tuple[Dialogue, str, tuple[str, ...], Mapping[str, Any]]] = []
-    written: dict[int, answers.Written] = {}
+    questions: list[Question] = []
+    written: dict[int, answers.Written] = {}  # By the question's place.
     dialogues: dict[tuple[str, tuple[str, ...]], Dialogue] = {}
     notes: set[str] = set()
-    previous = None
+    previous, asked = None, Counter[str]()
     for record in records:
         try:
             if record.dialogue is NO_DIALOGUE:
                 previous = None
-                dialogue = Dialogue(_id(record.dialogue_id) or str(len(found) + 1), ())
+                dialogue = Dialogue(_id(record.dialogue_id) or str(len(questions) + 1), ())
             elif (record.dialogue_id, record.dialogue) != previous:
                 previous = record.dialogue_id, record.dialogue
                 key = given, lines = _id(record.dialogue_id), dialogue_lines(record.dialogue, notes)
@@ -44,26 +44,21 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
                 dialogue = dialogues[key]
             text, options = text_of(record.question, "question"), _options(record.choice)
             if not is_blank(record.answer):
-                written[len(found)] = answers.written(record, options)
+                written[len(questions)] = answers.written(record, options)
         except UserError as error:
             raise UserError(f"{record.where}: {error}") from None
-        found.append((dialogue, text, options, record.extra))
+        index, target = asked[dialogue.id], target_speaker(text, dialogue.turns)
+        questions.append(Question(dialogue, index, text, options, None, target, record.extra))
+        asked[dialogue.id] += 1
 
-    labels = answers.decide(list(written.values()), form, notes)
-    columns = dict.fromkeys(column for *_, extra in found for column in extra)
+    for n, label in zip(written, answers.decide(list(written.values()), form, notes), strict=True):
+        questions[n] = dataclasses.replace(questions[n], label=label)
+    columns = dict.fromkeys(column for question in questions for column in question.extra)
     if others := [column for column in columns if plain(column) not in ("id", "documentid")]:
         cure = "" if written else " (--field=answer=COLUMN names the answer)"
         notes.add(f"only plug-ins read these columns: {listed(others)}{cure}")
     for note in sorted(notes) if name else ():
         tell(f"{name}: {note}.")
-
-    questions, label_of, asked = [], dict(zip(written, labels, strict=True)), Counter[str]()
-    for n, (dialogue, text, options, extra) in enumerate(found):
-        label, target = label_of.get(n), target_speaker(text, dialogue.turns)
-        questions.append(
-            Question(dialogue, asked[dialogue.id], text, options, label, target, extra)
-        )
-        asked[dialogue.id] += 1
     return questions
 
 

@@ -47,10 +47,8 @@ def data_path(data: files.PathLike) -> epath.Path:
     name, _ = _resolved(data)
     path = files.as_path(SAMPLE if name == "sample" else name)
     if not path.exists():
-        raise UserError(
-            f"There is no data at '{split_options(data)[0]}'. Name a file, a folder, sample or "
-            "dream."
-        )
+        given, _ = split_options(data)
+        raise UserError(f"There is no data at '{given}'. Name a file, a folder, sample or dream.")
     return path
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
-_RESAMPLES = 10_000
 LEVEL = 0.05  # A p-value under this is called significant.
 
 
@@ -37,10 +36,7 @@ def accuracy_interval(correct: ArrayLike, dialogues: ArrayLike) -> tuple[float, 
 
 
 def compare(
-    first: ArrayLike,
-    second: ArrayLike,
-    dialogues: ArrayLike,
-    resamples: int = _RESAMPLES,
+    first: ArrayLike, second: ArrayLike, dialogues: ArrayLike, resamples: int = 10_000
 ) -> Comparison:
     """The first system's accuracy less the second's, on the same questions.
 

@@ -101,9 +101,8 @@ class Corpus:
                 at = np.searchsorted(self._keys, key)
                 together = np.where(self._keys[at] == key, self._counts[at], RARE_PAIR_COUNT)
                 ratio = together / self._singles[w] / self._singles[v]
-                row[:] = np.log([ratio.max(1), ratio.min(1), ratio @ repeats / repeats.sum()]).mean(
-                    1
-                )
+                mean = ratio @ repeats / repeats.sum()
+                row[:] = np.log([ratio.max(1), ratio.min(1), mean]).mean(1)
         return result
 
     def _ids(self, text: Sequence[str]) -> np.ndarray:

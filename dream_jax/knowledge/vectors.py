@@ -91,9 +91,8 @@ class Vectors:
         else:
             spaced = [f" {word}" for word in words]
             encodings = self._tokenizer.encode_batch_fast(spaced, add_special_tokens=False)
-            unknown = self._tokenizer.token_to_id(
-                getattr(self._tokenizer.model, "unk_token", "") or ""
-            )
+            unknown_token = getattr(self._tokenizer.model, "unk_token", None)
+            unknown = self._tokenizer.token_to_id(unknown_token or "")
             rows = [[n for n in each.ids if n != unknown] for each in encodings]
         result = np.zeros((len(words), self._table.shape[1]), np.float32)
         for vector, pieces in zip(result, rows, strict=True):

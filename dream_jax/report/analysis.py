@@ -61,7 +61,7 @@ def analyse(
     if list(seeds) != list(runs):
         alone = {name: [run] for name, run in runs.items()}
         by_run = _accuracies(alone, dialogues, groups, annotators, len(runs) <= _MAX_PAIRED_RUNS)
-    split = paper.DREAM_SPLITS.get(data_hash(questions))
+    overall, split = by_system["overall"]["systems"], paper.DREAM_SPLITS.get(data_hash(questions))
     records = {name: curves.records(run, lineup.folders[name]) for name, run in runs.items()}
     return {
         **by_run,
@@ -78,7 +78,15 @@ def analyse(
         },
         "distractor_definition": question_types.CONFUSING_DEFINITION,
         "seeds": [
-            _spread(name, held, runs) for name, held in lineup.systems.items() if len(held) > 1
+            {
+                "system": name,
+                "names": held,
+                "accuracies": [runs[run].metrics["accuracy"] for run in held],
+                "mean": result["accuracy"],
+                "deviation": result["deviation"],
+            }
+            for (name, held), result in zip(lineup.systems.items(), overall, strict=True)
+            if len(held) > 1
         ],
         "systems": by_system | {"runs": list(lineup.systems.values())},
         "speed": {
@@ -175,14 +183,3 @@ def calibration(*runs: Predictions) -> dict[str, Any]:
     ]
     gaps = sum(each["count"] * abs(each["confidence"] - each["accuracy"]) for each in bins)
     return {"bins": bins, "error": gaps / len(correct), "confidence": float(confidence.mean())}
-
-
-def _spread(system: str, names: list[str], runs: Mapping[str, Predictions]) -> dict[str, Any]:
-    accuracies = [runs[name].metrics["accuracy"] for name in names]
-    return {
-        "system": system,
-        "names": names,
-        "accuracies": accuracies,
-        "mean": float(np.mean(accuracies)),
-        "deviation": float(np.std(accuracies, ddof=1)),
-    }

@@ -27,31 +27,26 @@ DEFINITIONS = (
 )
 
 
-def _mean_and_max(name: str, values: Sequence[int]) -> dict[str, float]:
-    return {f"{name}, mean": sum(values) / len(values), f"{name}, most": max(values)}
-
-
 def _overall(questions: Sequence[Question]) -> dict[str, float]:
     asked = Counter(question.dialogue for question in questions)
     spoken = [_TOKEN.findall(" ".join(map(str, each.turns)).lower()) for each in asked]
     texts = [_TOKEN.findall(question.text.lower()) for question in questions]
     options = [_TOKEN.findall(option.lower()) for each in questions for option in each.options]
-    speakers = [len({turn.speaker for turn in each.turns} - {""}) for each in asked]
     figures = {"Turns": float(sum(len(each.turns) for each in asked))}
-    figures |= _mean_and_max("Options per question", [len(each.options) for each in questions])
-    figures |= _mean_and_max("Questions per dialogue", list(asked.values()))
-    figures |= _mean_and_max("Speakers per dialogue", speakers)
-    figures |= _mean_and_max("Turns per dialogue", [len(each.turns) for each in asked])
-    for name, tokens in (("option", options), ("question", texts), ("dialogue", spoken)):
-        figures |= _mean_and_max(f"Tokens per {name}", list(map(len, tokens)))
+    for name, counts in {
+        "Options per question": [len(each.options) for each in questions],
+        "Questions per dialogue": list(asked.values()),
+        "Speakers per dialogue": [len({t.speaker for t in each.turns} - {""}) for each in asked],
+        "Turns per dialogue": [len(each.turns) for each in asked],
+        "Tokens per option": list(map(len, options)),
+        "Tokens per question": list(map(len, texts)),
+        "Tokens per dialogue": list(map(len, spoken)),
+    }.items():
+        figures |= {f"{name}, mean": sum(counts) / len(counts), f"{name}, most": max(counts)}
     figures["Vocabulary"] = len(set().union(*spoken, *texts, *options))
-    if answered := [
-        (each, each.options[each.label]) for each in questions if each.label is not None
-    ]:
-        words = {each: _words(*map(str, each.turns)) for each in asked}
-        extractive = sum(
-            f" {_words(answer)} " in f" {words[q.dialogue]} " for q, answer in answered
-        )
+    if answered := [(q.dialogue, q.options[q.label]) for q in questions if q.label is not None]:
+        said = {each: _words(*map(str, each.turns)) for each in asked}
+        extractive = sum(f" {_words(answer)} " in f" {said[each]} " for each, answer in answered)
         lengths = sum(len(_TOKEN.findall(answer)) for _, answer in answered)
         figures["Tokens per answer, mean"] = lengths / len(answered)
         figures["Extractive answers (%)"] = 100 * extractive / len(answered)

@@ -25,8 +25,14 @@ class _Set:
 def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData, dict[str, str]]:
     """The run's data, and the hashes that tell on resuming whether any of it has changed."""
     settings = config.train
-    main, *others = sets = _load_sets(data, settings.mix)
-    hashes = _hashes(sets)
+    (_, weight), *mixed = _weights(sources.data_name(data), settings.mix).items()
+    main, *others = sets = [_load(data, weight), *(_load(*each) for each in mixed)]
+    hashes = {
+        split if each is main else f"{each.name} {split}": data_hash(questions)
+        for each in sets
+        for split, questions in (("train", each.train), ("dev", each.dev))
+        if questions
+    }
     sets = [each for each in sets if each.weight != 0]
     main.train = share_of(main.train, settings.data_share, settings.seed)
     # The published split of --data stays whole unless asked, so that figures compare with others'.
@@ -45,20 +51,6 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
         settings.seed,
         settings.shuffle_options,
     ), hashes
-
-
-def _hashes(sets: list[_Set]) -> dict[str, str]:
-    return {
-        split if each is sets[0] else f"{each.name} {split}": data_hash(questions)
-        for each in sets
-        for split, questions in (("train", each.train), ("dev", each.dev))
-        if questions
-    }
-
-
-def _load_sets(data: sources.Data, mix: str) -> list[_Set]:
-    (_, own), *others = _weights(sources.data_name(data), mix).items()
-    return [_load(data, own), *(_load(*each) for each in others)]
 
 
 def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
