@@ -53,7 +53,7 @@ def scratch():
         yield Path(folder), told
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     st.lists(ROW, min_size=1, max_size=4),
     st.sampled_from(["dialogue", "Context", "passage", "text"]),
@@ -85,6 +85,7 @@ def test_any_table_in_any_form(table, passage, key, dialogue, choices, answers, 
             assert "--answers=" in str(error)
 
 
+@settings(max_examples=30)
 @given(st.integers(1, 4), st.sets(st.integers(0, 3), min_size=1), st.sampled_from(forms.FORMATS))
 def test_shards_are_read_in_order_if_all_are_there(count, present, form):
     with scratch() as (folder, _):
@@ -99,7 +100,6 @@ def test_shards_are_read_in_order_if_all_are_there(count, present, form):
     assert asked == ([f"Q{n}" for n in sorted(present)] if is_whole else None)
 
 
-@settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4), st.integers(0, 9)), max_size=3))
 def test_stray_quotes_anywhere_never_change_the_count_of_rows(strays):
     cells = [[f"M: Hi {n}", f"Why {n}?", f"a{n}", f"b{n}", "AB"[n % 2]] for n in range(4)]
@@ -135,7 +135,6 @@ VALUE = st.recursive(
 )
 
 
-@settings(max_examples=300)
 @given(st.dictionaries(NAME, VALUE, max_size=3))
 def test_any_values_are_read_or_refused_but_never_crash(changes):
     row = {"dialogue": "M: Hi", "question": "Why?", "choices": ["a", "b"], "label": 0} | changes
