@@ -23,7 +23,7 @@ from dream_jax.config import (
     with_plugins,
 )
 from dream_jax.console import warn
-from dream_jax.data.option_order import answer_rotated
+from dream_jax.data.option_order import averaged, rotations
 from dream_jax.data.types import Answer, Question, tie_order, without_dialogues
 from dream_jax.effects import check_effect
 from dream_jax.errors import UserError, unknown_name
@@ -92,10 +92,6 @@ def kind_of(config: Config) -> Classical | Neural:
     return table[config.system]
 
 
-def is_learned(kind: Classical | Neural) -> bool:
-    return isinstance(kind, Neural) or kind.fit is not None
-
-
 def new_learner(config: Config, questions: Sequence[Question] = ()) -> Learner:
     if not isinstance(kind := kind_of(config), Neural):
         raise UserError(f"This needs a neural system, and {config.system} is not one.")
@@ -125,7 +121,8 @@ class System:
         if isinstance(kind_of(self.config), Neural):  # The others take seconds.
             score = functools.partial(score, journal=journal)
         asked = without_dialogues(questions) if self.config.hide_dialogue else questions
-        answers = answer_rotated(score, asked) if self.config.rotate_options else score(asked)
+        rotate = self.config.rotate_options
+        answers = averaged(asked, score(rotations(asked))) if rotate else score(asked)
         return [self._completed(*pair) for pair in zip(questions, answers, strict=True)]
 
     def ask(
@@ -225,7 +222,7 @@ def origin_of(config: Config, checkpoint: runs.Checkpoint | None) -> dict[str, A
 def classical(
     kind: Classical, config: Config, knowledge: Knowledge, fitted: Fitted, origin: dict[str, Any]
 ) -> System:
-    provenance: dict[str, Any] = origin | {"logits": is_learned(kind)}
+    provenance: dict[str, Any] = origin | {"logits": kind.fit is not None}
     provenance |= resources.provenance(config, kind.knowledge, knowledge)
     if provenance["left_out"]:
         warn(

@@ -20,8 +20,8 @@ def compared_texts(questions: Sequence[Question]) -> list[Dialogue]:
 
 
 def without_recurring(questions: Sequence[Question], others: Sequence[Question]) -> list[Question]:
-    pairs = zip(questions, _are_new(questions, others), strict=True)
-    return [question for question, is_new in pairs if is_new]
+    pairs = zip(questions, _recur(questions, others), strict=True)
+    return [question for question, recurs in pairs if not recurs]
 
 
 def held_out(data: sources.Data) -> list[Question]:
@@ -30,18 +30,18 @@ def held_out(data: sources.Data) -> list[Question]:
     return [question for split in splits for question in sources.load_questions(data, split)]
 
 
-def unseen(data: sources.Data, split: str, questions: Sequence[Question]) -> list[bool] | None:
-    """For each question of a split, whether the training split lacks it. None if there is none."""
+def seen(data: sources.Data, split: str, questions: Sequence[Question]) -> list[bool] | None:
+    """For each question of a split, whether the training split has it. None if there is none."""
     if split == "train" or "train" not in sources.available_splits(data):
         return None
     try:
-        return _are_new(questions, sources.load_questions(data, "train"))
+        return _recur(questions, sources.load_questions(data, "train"))
     except UserError as error:  # The split that is scored is whole, so its accuracy stands.
         tell(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
         return None
 
 
-def _are_new(questions: Sequence[Question], others: Sequence[Question]) -> list[bool]:
+def _recur(questions: Sequence[Question], others: Sequence[Question]) -> list[bool]:
     texts = compared_texts(questions)
     recurring = {match.dialogue for match in find_overlap(texts, compared_texts(others))}
-    return [text not in recurring for text in texts]
+    return [text in recurring for text in texts]

@@ -10,8 +10,7 @@ import itertools
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,11 +35,6 @@ _AT_THE_REST = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class RotatedAnswer(Answer):
-    order_dependent: bool = False  # The rotations, each alone, did not all choose one option.
-
-
 def shuffled(questions: Sequence[Question], rng: np.random.Generator) -> list[Question]:
     columns = _option_lists(questions)
     return [_reordered(q, rng.permutation(_movable(q)).tolist(), columns) for q in questions]
@@ -63,18 +57,6 @@ def averaged(questions: Sequence[Question], answers: Sequence[Answer]) -> list[A
     """One answer for each question, from the answers to its `rotations`."""
     pairs = zip(rotations(questions), answers, strict=True)
     return [_mean(q, list(itertools.islice(pairs, len(_movable(q)) or 1))) for q in questions]
-
-
-def answer_rotated(
-    score: Callable[[Sequence[Question]], list[Answer]], questions: Sequence[Question]
-) -> list[Answer]:
-    return averaged(questions, score(rotations(questions)))
-
-
-def order_metrics(answers: Sequence[Answer]) -> dict[str, int]:
-    """Nothing, unless the answers were averaged over rotations."""
-    flags = [each.order_dependent for each in answers if isinstance(each, RotatedAnswer)]
-    return {"order_dependent": sum(flags)} if flags else {}
 
 
 def _movable(question: Question) -> list[int]:
@@ -126,13 +108,13 @@ def _reordered(question: Question, moved: list[int], columns: set[str]) -> Quest
     return dataclasses.replace(question, options=options, label=label, extra=extra)
 
 
-def _mean(question: Question, copies: Sequence[tuple[Question, Answer]]) -> RotatedAnswer:
+def _mean(question: Question, copies: Sequence[tuple[Question, Answer]]) -> Answer:
     by_text = defaultdict(list)  # So options with one text get one score.
     for copy, answer in copies:
         for option, score in zip(copy.options, answer.scores, strict=True):
             by_text[option].append(score)
     chosen = {copy.options[choose(answer.scores, tie_order(copy))] for copy, answer in copies}
-    return RotatedAnswer(
+    return Answer(
         tuple(statistics.fmean(by_text[option]) for option in question.options),
         truncated=any(answer.truncated for _, answer in copies),
         tie_order=tie_order(question),

@@ -67,6 +67,7 @@ class Answer:
     tie_order: tuple[int, ...] = ()
     probabilities: tuple[float, ...] | None = None  # None if the scores stand for none.
     evidence: tuple[float, ...] | None = None  # For each turn, if it was asked for.
+    order_dependent: bool | None = None  # With rotations: whether they chose different options.
 
     @property
     def prediction(self) -> int:

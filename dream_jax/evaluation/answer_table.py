@@ -1,6 +1,5 @@
 """Answers with their questions, for a person to read: as text, and as CSV files to annotate."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from dream_jax.data.types import Question, data_hash, leaders
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Prediction, Predictions
 from dream_jax.evaluation.text_tables import spreadsheet
-from dream_jax.storage import files, outputs
+from dream_jax.storage import files, outputs, unedited
 
 _COLUMNS = ("dialogue", "number", "question", "chosen", "probability", "right answer", "note")
 
@@ -82,25 +81,13 @@ def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence
 
 
 def claim_table(name: files.PathLike) -> epath.Path:
-    """A table is ours to replace only while it is, byte for byte, what we wrote."""
     path = files.as_path(name)
     if path.suffix.lower() != ".csv":
         raise UserError(f"The table is a CSV file. Give {name} a name that ends in .csv.")
     outputs.claim_folder(path.parent)
-    stamp = _stamp(path)
-    if path.exists() and not (stamp.exists() and stamp.read_text() == files.sha256(path)):
-        raise UserError(
-            f"{path} has been edited, or is not ours, so it will not be replaced. Move it, or "
-            "name another place."
-        )
+    unedited.check(path)
     return path
 
 
 def write_table(name: files.PathLike, table: Table) -> None:
-    path, content = claim_table(name), spreadsheet(table).encode()
-    files.write_bytes(path, content)
-    files.write_text(_stamp(path), hashlib.sha256(content).hexdigest())
-
-
-def _stamp(path: epath.Path) -> epath.Path:
-    return path.with_name(f".{path.name}.sha256")
+    unedited.write(claim_table(name), spreadsheet(table).encode())

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, logsumexp
 
 from dream_jax.data.types import choose
 from dream_jax.errors import UserError
-from dream_jax.evaluation.predictions import Predictions, check_same_data
+from dream_jax.evaluation.predictions import Predictions
 
 
 def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> Predictions:
@@ -18,7 +18,12 @@ def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> P
     Under `vote` it scores its votes plus half that probability, which settles a tie. A member
     without probabilities only votes.
     """
-    check_same_data(members)
+    if len({member.metrics["data_hash"] for member in members}) > 1:
+        source = "{name} on {count} questions of {data}, hash {data_hash:.8}".format_map
+        raise UserError(
+            f"These were scored on different data: {'; '.join(source(m.metrics) for m in members)}."
+            " Evaluate all on the same questions."
+        )
     scaled = [member for member in members if member.has_probabilities]
     if mode == "mean" and len(scaled) < len(members):
         names = ", ".join(member.name for member in members if not member.has_probabilities)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 import re
 import string
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
+from dream_jax.data.formats import json_files
 from dream_jax.data.types import Answer, Question, leaders
 from dream_jax.errors import UserError
 from dream_jax.storage import files
@@ -50,32 +50,25 @@ def _records(path: epath.Path) -> Iterator[tuple[str, Any]]:
     if not path.exists() or path.is_dir():
         raise UserError(f"There is no file {path}. Name a JSONL or CSV file with {_FIELDS}.")
     text = files.read_text(path).strip()
+    if text.startswith(("[", "{")):
+        for line, value in json_files.values(text, str(path)):
+            if isinstance(value, list):
+                yield from ((f"record {n}", each) for n, each in enumerate(value, 1))
+            else:
+                yield f"line {line}", value
+        return
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    table = csv.DictReader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        if text.startswith("["):
-            yield from ((f"record {n}", each) for n, each in enumerate(json.loads(text), 1))
-        elif text.startswith("{"):
-            for n, line in enumerate(text.split("\n"), 1):
-                if line.strip():
-                    yield f"line {n}", _json_line(line, f"{path}, line {n}")
-        else:
-            separator = max(",;\t", key=text.partition("\n")[0].count)
-            table = csv.DictReader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            for record in table:
-                if any(record.get(None, ())):
-                    raise UserError(
-                        f"{path}, line {table.line_num}, has more cells than the header. Put "
-                        "quotes around a list of scores."
-                    )
-                yield f"line {table.line_num}", {k: v for k, v in record.items() if k}
-    except (json.JSONDecodeError, csv.Error) as error:
+        for record in table:
+            if any(record.get(None, ())):
+                raise UserError(
+                    f"{path}, line {table.line_num}, has more cells than the header. Put quotes "
+                    "around a list of scores."
+                )
+            yield f"line {table.line_num}", {k: v for k, v in record.items() if k}
+    except csv.Error as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
-
-
-def _json_line(line: str, where: str) -> Any:
-    try:
-        return json.loads(line)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{where}, is not JSON: {error.msg}.") from None
 
 
 def _text(value: Any) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 from etils import epath
 
-from dream_jax.data.option_order import order_metrics
 from dream_jax.data.types import Answer, Question, choose, data_hash, leaders, tie_order
 from dream_jax.errors import UserError
 from dream_jax.evaluation.calibration import probabilities
@@ -62,7 +61,9 @@ class Predictions:
             order, recurs = tie_order(q), seen[n] if seen else None
             answer = a.scores, choose(a.scores, order), q.label, a.truncated, order
             rows.append(Prediction(q.dialogue.id, q.index, *answer, recurs, a.evidence))
-        about = {"data_hash": data_hash(questions)} | order_metrics(answers)
+        about: dict[str, Any] = {"data_hash": data_hash(questions)}
+        if rotated := [a.order_dependent for a in answers if a.order_dependent is not None]:
+            about["order_dependent"] = sum(rotated)
         return cls.from_rows(rows, about | provenance)
 
     @property
@@ -70,13 +71,9 @@ class Predictions:
         return self.metrics["name"]
 
     @property
-    def has_logits(self) -> bool:
-        return self.metrics.get("logits", False)
-
-    @property
     def has_probabilities(self) -> bool:
         """A rule's scores have no scale, until `calibrate` has fitted one."""
-        return self.has_logits or "temperature" in self.metrics
+        return self.metrics.get("logits", False) or "temperature" in self.metrics
 
     def probabilities(self, row: Prediction) -> list[float]:
         return probabilities(row.scores, self.metrics.get("temperature", 1))
@@ -155,20 +152,6 @@ def claim_output(output: files.PathLike) -> epath.Path:
     folder = files.as_path(output)
     outputs.check_ours(folder / "metrics.json", "metrics")
     return outputs.claim(folder / "predictions.jsonl", "predictions").parent
-
-
-def check_same_data(systems: Sequence[Predictions]) -> None:
-    first, *others = systems
-    for other in others:
-        if other.metrics["data_hash"] != first.metrics["data_hash"]:
-            raise UserError(
-                f"{first.name} and {other.name} were scored on different data ({_source(first)}, "
-                f"against {_source(other)}). Evaluate both on the same questions."
-            )
-
-
-def _source(system: Predictions) -> str:
-    return "{count} questions of {data}, hash {data_hash:.8}".format(**system.metrics)
 
 
 def summary_table(systems: Sequence[Predictions], names: Sequence[str] = ()) -> str:

@@ -40,7 +40,7 @@ def main() -> None:
         say(described(question, row, result))
     if result.metrics["labelled"]:
         say(summary_table([result]))
-    if checkpoint and result.has_logits and "temperature" not in result.metrics:
+    if checkpoint and result.has_probabilities and "temperature" not in result.metrics:
         say("These probabilities are not calibrated. To calibrate them, run dream-jax calibrate.")
     if FLAGS.table:
         by_leader(lambda: write_table(FLAGS.table, answer_table(split.questions, result)))

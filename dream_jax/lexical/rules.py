@@ -18,17 +18,16 @@ def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer
     return [Answer(tuple(row[: len(question.options)])) for question, row in rows]
 
 
-def rule_answers(system: str, questions: Sequence[Question], focused: bool = False) -> list[Answer]:
-    """With `focused`, each score is the mean over everyone's words and the target speaker's."""
-    problems, rows = views(questions, focused)
-    found = scorer.match(problems)
+def rule_answers(system: str, questions: Sequence[Question]) -> list[Answer]:
+    found = scorer.match(views(questions, focused=False).problems)
     scores = {"wm": found.overlap, "sw": found.sw, "dsw": found.sw - found.d}[system]
-    return to_answers(questions, np.asarray(scores)[rows].mean(0))
+    return to_answers(questions, np.asarray(scores))
 
 
 def dswpp_answers(
     questions: Sequence[Question], focused: bool, vectors: scorer.Lookup | None
 ) -> list[Answer]:
+    """With `focused`, each score is the mean over everyone's words and the target speaker's."""
     problems, rows = views(questions, focused, functools.partial(turn_words, name_speakers=True))
     found = scorer.match(problems)
     scores = np.asarray(found.sw - found.d)

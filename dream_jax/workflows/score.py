@@ -32,8 +32,7 @@ class Split:
     def load(cls, data: sources.Data, split: str) -> "Split":
         questions = sources.load_questions(data, split)
         name = split if sources.available_splits(data) else None
-        unseen = leaks.unseen(data, split, questions)
-        return cls(sources.data_name(data), name, questions, unseen and [not x for x in unseen])
+        return cls(sources.data_name(data), name, questions, leaks.seen(data, split, questions))
 
     def predictions(self, name: str, answers: Sequence[Answer], **about: Any) -> Predictions:
         provenance = {"name": name, "data": self.data, "split": self.name, **about}

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from dream_jax import Question, UserError, load_questions
-from dream_jax.data.leaks import unseen
+from dream_jax.data.leaks import seen
 from dream_jax.data.types import data_hash
 from dream_jax.prompting.shots import drawn_shots, refuse_repeats, shot_questions
 from dream_jax.workflows.overlap_report import overlap
@@ -40,8 +40,8 @@ def test_a_sets_own_split_stays_whole_unless_asked(sample):
     data = {"train": [*sample, DEV[0], TEST[0]], "dev": DEV, "test": TEST}
     assert len(loaded(data)[0].train) == len(sample) + 2
     assert data_hash(loaded(data, drop_overlap=True)[0].train) == data_hash(sample)
-    assert unseen(data, "dev", DEV) == [each.dialogue is not DEV[0].dialogue for each in DEV]
-    assert unseen(data, "train", sample) is None and unseen(DEV, "dev", DEV) is None
+    assert seen(data, "dev", DEV) == [each.dialogue is DEV[0].dialogue for each in DEV]
+    assert seen(data, "train", sample) is None and seen(DEV, "dev", DEV) is None
 
 
 def test_a_test_split_that_cannot_be_read_stops_only_a_run_that_needs_it(sample, tmp_path):

@@ -9,11 +9,15 @@ from hypothesis import strategies as st
 
 import dream_jax
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.data.option_order import answer_rotated, order_metrics, rotations, shuffled
+from dream_jax.data.option_order import averaged, rotations, shuffled
 from dream_jax.data.types import Answer, Question
 from dream_jax.evaluation.predictions import summary_table
 from dream_jax.systems import new_learner
 from tests import helpers
+
+
+def answer_rotated(score, asked):
+    return averaged(asked, score(rotations(asked)))
 
 
 def every_order(question):
@@ -49,8 +53,7 @@ def test_rotations_cancel_a_taste_for_the_first_place():
     asked = helpers.questions(["M: Hi."], ["Close?", "bb", "ccc", "x"], ["Clear?", "x", "b" * 9])
     answers = answer_rotated(score, asked)
     assert [answer.scores for answer in answers] == [(3, 4, 2), (2.5, 10.5)]
-    assert order_metrics(answers) == {"order_dependent": 1}
-    assert order_metrics(score(asked)) == {}
+    assert [answer.order_dependent for answer in answers] == [True, False]
 
 
 @settings(max_examples=40)

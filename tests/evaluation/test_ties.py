@@ -104,6 +104,6 @@ def test_format_1_opens_with_the_answers_that_it_gave(tmp_path):
         assert Predictions.read(tmp_path / "copy") == old
     old = Predictions.read(tmp_path / "decoder/dev")
     new = dream_jax.evaluate(dream_jax.load("wm"), tmp_path / "data")
-    assert old.has_logits
+    assert old.has_probabilities
     orders = [row.tie_order for row in ensemble([old, new], "vote").rows]
     assert orders == list(map(tie_order, questions))

@@ -7,7 +7,7 @@ import pytest
 import dream_jax
 from dream_jax.data.types import accuracy, leaders
 from dream_jax.lexical import scorer
-from dream_jax.lexical.rules import rule_answers
+from dream_jax.lexical.rules import dswpp_answers
 from dream_jax.lexical.stop_words import STOP_WORDS
 from tests import helpers, plain_scorer
 
@@ -59,9 +59,10 @@ def test_the_reported_window_is_one_that_gives_sw():
 
 def test_focusing_on_the_target_speaker_breaks_a_tie():
     asked = helpers.questions(["W: Tea.", "M: Coffee."], ("What does he order?", "Coffee", "Tea"))
-    (plain,), (focused,) = rule_answers("sw", asked), rule_answers("sw", asked, focused=True)
-    assert plain.scores == pytest.approx([math.log(2)] * 2)
-    assert focused.scores == pytest.approx([math.log(2), math.log(2) / 2])
+    (plain,), (focused,) = (dswpp_answers(asked, each, None) for each in (False, True))
+    # No word of the question occurs, so each distance is 1.
+    assert plain.scores == pytest.approx([math.log(2) - 1] * 2)
+    assert focused.scores == pytest.approx([math.log(2) - 1, math.log(2) / 2 - 1])
 
 
 def test_a_random_guess_depends_on_the_seed_and_not_on_the_neighbours(sample):
