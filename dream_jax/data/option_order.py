@@ -14,8 +14,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dream_jax.data.extra_lists import columns_for
 from dream_jax.data.types import Answer, Question, choose, tie_order
-from dream_jax.errors import UserError
 
 _WORDS_OF_A_POINTER = (
     "both|either|neither|all|none|any|not|only|and|or|nor|but|except|of|the|these|those|them|two"
@@ -36,7 +36,7 @@ _AT_THE_REST = re.compile(
 
 
 def shuffled(questions: Sequence[Question], rng: np.random.Generator) -> list[Question]:
-    columns = _option_lists(questions)
+    columns = columns_for("options", questions)
     return [_reordered(q, rng.permutation(_movable(q)).tolist(), columns) for q in questions]
 
 
@@ -45,7 +45,7 @@ def rotations(questions: Sequence[Question]) -> list[Question]:
 
     They start from the sorted options, so that a system sees nothing of the order in the file.
     """
-    copies, columns = [], _option_lists(questions)
+    copies, columns = [], columns_for("options", questions)
     for question in questions:
         order = sorted(_movable(question), key=question.options.__getitem__)
         for n in range(len(order) or 1):
@@ -80,23 +80,6 @@ def _names_options(option: str) -> bool:
     return any(not mark.isdecimal() for mark in marks) or (
         bool(marks) and option.startswith(("both", "neither", "either"))
     )
-
-
-def _option_lists(questions: Sequence[Question]) -> set[str]:
-    """The columns of `extra` that hold an entry for each option, in every question with them."""
-    fits: dict[str, set[str]] = defaultdict(lambda: {"options", "turns"})
-    for question in questions:
-        counts = {"options": len(question.options), "turns": len(question.dialogue.turns)}
-        for name, value in question.extra.items():
-            is_list = isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1)
-            fits[name] &= {kind for kind, n in counts.items() if is_list and len(value) == n}
-    if unclear := [name for name, kinds in fits.items() if len(kinds) > 1]:
-        raise UserError(
-            f"The lists in the column '{unclear[0]}' have as many entries as there are options, "
-            "and turns too, so it is not clear if they move with the options. Give each as a "
-            "mapping, by the option's text or the turn's number."
-        )
-    return {name for name, kinds in fits.items() if "options" in kinds}
 
 
 def _reordered(question: Question, moved: list[int], columns: set[str]) -> Question:

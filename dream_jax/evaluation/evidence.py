@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
+from dream_jax.data.extra_lists import columns_for
 from dream_jax.data.types import Answer, Dialogue, Question
 from dream_jax.errors import UserError
 
@@ -24,7 +25,13 @@ def variants(questions: Sequence[Question]) -> list[Question]:
             )
         return [Dialogue(dialogue.id, turns[:n] + turns[n + 1 :]) for n in range(len(turns))]
 
-    return [dataclasses.replace(q, dialogue=d) for q in questions for d in shortened(q.dialogue)]
+    columns, copies = columns_for("turns", questions), []
+    for question in questions:
+        for n, dialogue in enumerate(shortened(question.dialogue)):
+            cut = {k: [*v[:n], *v[n + 1 :]] for k, v in question.extra.items() if k in columns}
+            extra = {**question.extra, **cut}
+            copies.append(dataclasses.replace(question, dialogue=dialogue, extra=extra))
+    return copies
 
 
 def explained(

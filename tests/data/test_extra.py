@@ -14,6 +14,7 @@ from dream_jax.data.mixtures import Portion, TrainingData
 from dream_jax.data.option_order import rotations, shuffled
 from dream_jax.data.sources import load_questions
 from dream_jax.data.types import data_hash, extra_hash, without_dialogues
+from dream_jax.evaluation.evidence import variants
 from tests.data import forms
 
 TALK = "M: Tea?\nW: Yes."
@@ -65,7 +66,7 @@ def test_they_survive_mixing_and_reordering(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv"])
-def test_a_list_for_the_options_moves_with_them_and_one_for_the_turns_stays(tmp_path, form):
+def test_a_list_follows_the_options_or_the_turns_that_it_fits(tmp_path, form):
     shares = {"Tea.": 0.9, "Milk.": 1e-05}
     row = ROW | {"teacher": [*shares.values()], "said": [1, 2]}
     longer = row | {"dialogue": f"{TALK}\nM: Here.", "said": [1, 2, 3]}
@@ -73,5 +74,7 @@ def test_a_list_for_the_options_moves_with_them_and_one_for_the_turns_stays(tmp_
     for each in [*rotations(questions), *shuffled(questions * 5, np.random.default_rng(0))]:
         assert list(map(float, each.extra["teacher"])) == [shares[text] for text in each.options]
         assert list(map(int, each.extra["said"]))[:2] == [1, 2]
+    shorter = [list(map(int, each.extra["said"])) for each in variants(questions)]
+    assert shorter == [[2], [1], [2, 3], [1, 3], [1, 2]]
     with pytest.raises(UserError, match=r"'teacher'.*options, and turns too"):
         rotations(questions[:1])

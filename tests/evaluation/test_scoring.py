@@ -1,5 +1,6 @@
 """Scoring that resumes, follows a run, and covers many systems and sets."""
 
+import json
 import operator
 import shutil
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax import UserError, systems
+from dream_jax import UserError, plugins, systems
 from dream_jax.evaluation import journal
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions, summary_table
@@ -143,6 +144,17 @@ def test_every_steps_folder_is_checked_before_the_first_is_scored(tiny_run, dev,
     (tmp_path / "20/metrics.json").write_text("mine")
     with pytest.raises(UserError, match=r"20/metrics\.json"):
         next(Scorer([dev]).steps(Run(tiny_run), CONFIG, [str(tmp_path)], follow=False))
+
+
+def test_a_watcher_hears_of_an_evaluation(rule_run, dev, tmp_path, monkeypatch):
+    monkeypatch.setattr(plugins, "_loaded", {})
+    monkeypatch.setenv("TRACKER_FILE", str(path := tmp_path / "tracked.jsonl"))
+    system = dream_jax.load(rule_run.path, plugins=[helpers.ROOT / "examples/tracker.py"])
+    result = score(system, dev, tmp_path / "out")
+    start, record, end = map(json.loads, path.read_text().splitlines())
+    assert (start["job"], start["folder"]) == ("evaluate", str(tmp_path / "out"))
+    assert (start["content"]["system"], end["content"]) == ("dsw", "finished")
+    assert record["content"]["accuracy"] == result.metrics["accuracy"]
 
 
 def test_the_unseen_part_stands_beside_the_whole(sample, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import shutil
 
 import numpy as np
@@ -90,6 +91,17 @@ def test_an_ensembles_tie_moves_with_the_options(mode, logits, tmp_path):
     result = ensemble([Predictions.read(tmp_path / liked) for liked in "ab"], mode)
     assert result.metrics["ties"] == len(asked)
     assert len({q.options[r.prediction] for q, r in zip(asked, result.rows, strict=True)}) == 1
+
+
+def test_stored_predictions_of_format_2_open_whole(tmp_path):
+    shutil.unpack_archive(helpers.ROOT / "tests/released/format-3.tar.gz", tmp_path, filter="data")
+    for name in ("decoder", "lora", "reader", "boosted"):
+        folder = tmp_path / name / "dev"
+        stored = [json.loads(x) for x in (folder / "predictions.jsonl").read_text().splitlines()]
+        old = Predictions.read(folder)
+        assert stored and json.loads((folder / "metrics.json").read_text())["format_version"] == 2
+        for row, line in zip(old.rows, stored, strict=True):
+            assert dataclasses.asdict(row).items() >= line.items()
 
 
 def test_format_1_opens_with_the_answers_that_it_gave(tmp_path):

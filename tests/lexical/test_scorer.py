@@ -26,14 +26,14 @@ def random_problems(count, longest):
     ]
 
 
-@pytest.mark.parametrize("name", ["overlap", "sw", "d", "position"])
-def test_kernel_equals_the_plain_loops(name):
+def test_kernel_equals_the_plain_loops():
     wide = scorer.Problem(VOCABULARY * 3, [f"w{n}" for n in range(5, 45)], [["w1"], ["w2"], []])
     problems = [*random_problems(300, 120), *random_problems(60, 3), wide]
-    found = getattr(scorer.match(problems), name)
-    for (passage, question, options), row in zip(problems, found, strict=True):
-        expected = [getattr(plain_scorer, name)(passage, question, option) for option in options]
-        np.testing.assert_allclose(row[: len(options)], expected, atol=1e-10)
+    found = scorer.match(problems)
+    for name in ("overlap", "sw", "d", "position"):
+        for (passage, question, options), row in zip(problems, getattr(found, name), strict=True):
+            expected = [getattr(plain_scorer, name)(passage, question, each) for each in options]
+            np.testing.assert_allclose(row[: len(options)], expected, atol=1e-10, err_msg=name)
 
 
 def test_the_ties_are_those_of_exact_arithmetic():
