@@ -16,7 +16,7 @@ def columns_for(wanted: Literal["options", "turns"], questions: Sequence[Questio
     for question in questions:
         counts = {"options": len(question.options), "turns": len(question.dialogue.turns)}
         for name, value in question.extra.items():
-            is_list = isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1)
+            is_list = value.ndim if isinstance(value, np.ndarray) else type(value) in (list, tuple)
             fits[name] &= {kind for kind, n in counts.items() if is_list and len(value) == n}
     if unclear := [name for name, kinds in fits.items() if len(kinds) > 1]:
         raise UserError(

@@ -7,6 +7,7 @@ import pytest
 import dream_jax
 from dream_jax.data.types import Answer
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.report import plots
 from dream_jax.report.page import write_report
 from dream_jax.workflows.sweep import sweep
 from tests import helpers
@@ -93,7 +94,9 @@ def crowd(tmp_path_factory):
         seen = [k < 20 for k in range(80)] if n == 0 else None
         runs[n] = Predictions.from_answers(questions, answers, about, seen)
         runs[n].write(folder / f"runs/{n:02}")
-    write_report([folder / "runs"], str(folder), "dev", folder / "report.html")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "_KINDS", ["svg"])  # The other report has PDFs.
+        write_report([folder / "runs"], str(folder), "dev", folder / "report.html")
     return Report(folder, questions, runs)
 
 
