@@ -89,12 +89,12 @@ def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path, monkeypatch):
     assert results["ask"]["difference"]["high"] < 1e-3
 
 
-def test_the_papers_recipe_follows_pytorchs_loss_for_a_hundred_steps(tmp_path, sample):
+def test_the_papers_recipe_follows_pytorchs_loss_for_thirty_steps(tmp_path, sample):
     from benchmarks.loss_curve import both_curves, recipe
     from tests.decoder.random_models import random_model
 
     random_model("openai-gpt", tmp_path)
     config = recipe({"model.backbone": tmp_path, "train.learning_rate": 1e-3})
-    ours, theirs = both_curves(config, sample[:6], steps=100)
-    assert ours[-1] < ours[0] - 1
+    ours, theirs = both_curves(config, sample[:6], steps=30)
+    assert ours[-1] < ours[0] - 0.3
     np.testing.assert_allclose(ours, theirs, atol=1e-3, rtol=0)

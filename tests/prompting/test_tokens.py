@@ -65,6 +65,10 @@ def whole(question, option):
     return f"{said(question)}\nAnswer: {option}"
 
 
+def with_shots(count):
+    return {"model.shots": count, "model.shots_from": "sample"} if count else {}
+
+
 def prompter(kind, overrides, **changes):
     config = helpers.tiny(overrides)
     record = dataclasses.replace(backbone_with(kind), **changes).to_json()
@@ -94,7 +98,7 @@ turns = st.lists(st.tuples(st.sampled_from(["M: ", "W: ", ""]), texts).map("".jo
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shots", [0, 2])
 def test_each_option_is_read_as_its_whole_text(kind, shots, sample):
-    own = prompter(kind, TEXT | {"model.shots": shots, "model.shots_from": "sample"})
+    own = prompter(kind, TEXT | with_shots(shots))
     opening = "".join(f"{whole(q, q.options[q.label])}\n\n" for q in own.wording.shots)
 
     def check(asked):
@@ -129,7 +133,7 @@ def test_a_run_of_the_first_release_keeps_its_tokens(sample):
 
 
 def chatting(kind, template, shots=0):
-    overrides = {"model.prompt": "chat", "model.shots": shots, "model.shots_from": "sample"}
+    overrides = {"model.prompt": "chat"} | with_shots(shots)
     return prompter(kind, overrides, chat={"chat_template": template, "bos_token": "<s>"})
 
 
