@@ -269,11 +269,13 @@ def load_config(
     if name_or_file in config_names():
         config = import_module(f"dream_jax.configs.{name_or_file}").get_config()
     elif Path(name_or_file).is_file():
-        config = _run_config_file(name_or_file)
+        config = plugin_files.run_file(name_or_file, lambda names: names.get("get_config", dict)())
     elif name_or_file.endswith(".py"):
         raise UserError(f"There is no config file {name_or_file}.")
     else:
         raise unknown_name("config", name_or_file, config_names())
+    if not isinstance(config, Config):
+        raise UserError(f"{name_or_file} must define get_config(), which returns a Config.")
     settings = with_plugins(config, plugins) | {"name": Path(name_or_file).stem}
     config = overridden(settings, overrides or {})
     effects.check_effect(chosen_keys(overrides or {}), [flatten(config)])
@@ -296,16 +298,5 @@ def chosen_keys(overrides: Mapping[str, Any]) -> list[str]:
 def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:
     """The config's dotted keys, once these plug-ins have been loaded and have set theirs."""
     new = plugin_files.load(files)
-    names = dict.fromkeys(filter(None, f"{config.plugins},{new}".split(",")))
-    return flatten(config) | plugin_files.added(new, "keys") | {"plugins": ",".join(names)}
-
-
-def _run_config_file(path: str) -> Config:
-    get_config = plugin_files.run_file(path).get("get_config", dict)
-    try:
-        config = get_config()
-    except Exception as error:
-        raise UserError(plugin_files.users_line(error) or f"{path} failed: {error}") from error
-    if not isinstance(config, Config):
-        raise UserError(f"{path} must define get_config(), which returns a dream_jax.Config.")
-    return config
+    settings = flatten(config) | plugin_files.added(new, "keys")
+    return settings | {"plugins": f"{config.plugins},{new}"}

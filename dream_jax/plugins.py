@@ -53,11 +53,11 @@ _loaded: dict[str, Loaded] = {}  # By file name.
 _user_files: set[str] = set()
 
 
-def run_file(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The names that a user's Python file defines."""
+def run_file(path: str | os.PathLike[str], read: Callable[[dict[str, Any]], Any]) -> Any:
+    """What `read` makes of the names that a user's Python file defines."""
     _user_files.add(str(path))
     try:
-        return runpy.run_path(str(path))
+        return read(runpy.run_path(str(path)))
     except Exception as error:
         raise UserError(users_line(error) or f"{path} failed: {error}") from error
 
@@ -81,7 +81,7 @@ def load(files: Files) -> str:
             raise UserError(f"Rename {path}: a plug-in needs a name of its own, with no comma.")
         known, source = _loaded.get(path.name), path.read_bytes()
         if not known or (known.path, known.source) != (path, source):
-            if not isinstance(plugin := run_file(path).get("PLUGIN"), Plugin):
+            if not isinstance(plugin := run_file(path, lambda names: names.get("PLUGIN")), Plugin):
                 raise UserError(f"{path} must set PLUGIN = dream_jax.Plugin(...).")
             _loaded[path.name] = Loaded(path, source, plugin)
     return key_for(_loaded[path.name] for path in paths)
@@ -91,14 +91,15 @@ def key_for(files: Iterable[Loaded]) -> str:
     return ",".join(f"{each.path.name}@{each.digest}" for each in files)
 
 
-def _digests(key: str) -> dict[str, str]:
+def digests(key: str) -> dict[str, str]:
+    """By file name, so a plug-in that the key repeats comes once."""
     pairs = (each.rpartition("@") for each in key.split(",") if each)
     return {name or digest: digest for name, _, digest in pairs}
 
 
 def named(key: str, any_version: bool = False) -> list[Loaded]:
     """The plug-ins of a config's `plugins` key."""
-    for name, digest in _digests(key).items():
+    for name, digest in digests(key).items():
         if name not in _loaded:
             raise UserError(
                 f"This was made with the plug-in {name}, and no code runs unasked. If you trust "
@@ -109,12 +110,12 @@ def named(key: str, any_version: bool = False) -> list[Loaded]:
                 f"The plug-in {name} has been edited since this was made, so it may give other "
                 f"results. Give the run folder's copy instead: --plugin=RUN/plugins/{digest}/{name}"
             )
-    return [_loaded[name] for name in _digests(key)]
+    return [_loaded[name] for name in digests(key)]
 
 
 def edited(before: str, now: str) -> list[str]:
     """The plug-ins that both keys name, with different hashes."""
-    return [name for name, x in _digests(before).items() if _digests(now).get(name, x) != x]
+    return [name for name, x in digests(before).items() if digests(now).get(name, x) != x]
 
 
 def without_watchers(key: str) -> str:

@@ -69,9 +69,9 @@ def unchecked_config() -> Config:
     return config
 
 
-def config(training: bool = True) -> Config:
+def config() -> Config:
     """Refuses a key that would have no effect."""
-    check_effect(typed_overrides(), [flatten(chosen := unchecked_config())], training)
+    check_effect(typed_overrides(), [flatten(chosen := unchecked_config())])
     return chosen
 
 

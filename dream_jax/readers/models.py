@@ -50,12 +50,8 @@ class AttentiveReader(nnx.Module):
         self.gated, self.rate = gated, config.dropout
 
     def __call__(self, batch: Batch, dropout: Dropout) -> jax.Array:
-        passage, question, options, table = (
-            batch["passage"],
-            batch["question"],
-            batch["options"],
-            self.embedding[...],
-        )
+        passage, question, options = batch["passage"], batch["question"], batch["options"]
+        table = self.embedding[...]
         question_BWD = self.question(table[question], question > 0, dropout.at(0), self.rate)
         options_BCWD = self.option(table[options], options > 0, dropout.at(1), self.rate)
         passage_BLD = table[passage]
@@ -89,11 +85,7 @@ class CoMatching(nnx.Module):
             # The released code drops out twice in a row.
             return self.encoder(dropout.at(site)(vectors, 1 - (1 - self.rate) ** 2), segment)
 
-        sentence_B1L, question, options = (
-            batch["sentence"][:, None],
-            batch["question"][:, None],
-            batch["options"],
-        )
+        sentence_B1L = batch["sentence"][:, None]
         passage_B1LD = encode(batch["passage"][:, None], sentence_B1L, 0)
 
         def match(ids: jax.Array, site: int) -> jax.Array:
@@ -101,9 +93,8 @@ class CoMatching(nnx.Module):
             both = jnp.concatenate([y - passage_B1LD, y * passage_B1LD], axis=-1)
             return jax.nn.relu(both @ self.match_kernel[...] + self.match_bias[...])
 
-        matched_BCLD = jnp.concatenate(
-            jnp.broadcast_arrays(match(options, 1), match(question, 2)), -1
-        )
+        matches = match(batch["options"], 1), match(batch["question"][:, None], 2)
+        matched_BCLD = jnp.concatenate(jnp.broadcast_arrays(*matches), -1)
         low_BCLD = self.low(dropout.at(3)(matched_BCLD, self.rate), sentence_B1L)
 
         S = sentence_B1L.shape[-1] // WORDS_PER_SENTENCE

@@ -144,8 +144,8 @@ class Run:
         flags = shlex.join(f"--config.{key}={before.settings[key]}" for key in keys)
         cures = [f"add {flags}"] if keys else []
         if "plugins" in found:
-            pairs = (each.rpartition("@") for each in before.settings["plugins"].split(",") if each)
-            copies = (f"--plugin={self.path}/plugins/{digest}/{name}" for name, _, digest in pairs)
+            pairs = plugins.digests(before.settings["plugins"]).items()
+            copies = (f"--plugin={self.path}/plugins/{digest}/{name}" for name, digest in pairs)
             cures.append(f"give {shlex.join(copies) or 'nothing'} in place of your --plugin flags")
         if found.keys() - before.settings.keys() - now.settings.keys():
             cures.append("put its files back as they were")

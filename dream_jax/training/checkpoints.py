@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
@@ -101,6 +102,13 @@ def restore(
 def left_out(learner: Learner) -> frozenset[str]:
     """The parameters that a checkpoint does not hold, because the learner supplies them again."""
     return frozenset() if learner.stores_frozen else learner.frozen
+
+
+def leave_out_alike(first: Learner, second: Learner) -> bool:
+    """Of two that differ in their seeds, which draw whatever no backbone supplies."""
+    values = (each.initial_values(frozen_only=True) for each in (first, second))
+    pairs = zip(*values, strict=True) if left_out(first) else ()
+    return all(np.array_equal(ours, theirs) for (_, ours), (_, theirs) in pairs)
 
 
 def _stored(learner: Learner, frozen: dict[str, Any]) -> dict[str, Any]:

@@ -40,9 +40,8 @@ class Trainer:
             start = find_start(kind, config, run, data.train)
         self.engine, self.state, self.frozen, self.step = start
         self.schedule = Schedule(self.engine.learner, data)
-        self.examples, self.total = self.schedule.examples, self.schedule.total
-        self.validator = Validator(self.engine, data, baseline) if data.has_dev else None
-        self.horizon = self.schedule.horizon
+        self.total, self.horizon = self.schedule.total, self.schedule.horizon
+        self.validator = Validator(self.engine, data, baseline)
         if self.total < self.step:
             raise UserError(
                 f"{run.path} is already at step {self.step}, past the {self.total} that "
@@ -51,14 +50,14 @@ class Trainer:
         self._introduce(len(data.train))
 
     def _introduce(self, questions: int) -> None:
-        learner, mesh = self.engine.learner, self.engine.mesh
+        learner, mesh, examples = self.engine.learner, self.engine.mesh, self.schedule.examples
         sizes = {name: math.prod(shape) for name, shape in learner.shapes.items()}
         trained = sum(size for name, size in sizes.items() if name not in learner.frozen)
-        say(f"What the model reads:\n{self.examples.show()}\n")
+        say(f"What the model reads:\n{examples.show()}\n")
         say(
             f"Training {trained:,} of {sum(sizes.values()):,} parameters in {learner.dtype} on "
             f"{mesh.size} {self.engine.device.platform} device(s), for {self.total:,} steps over "
-            f"{questions:,} questions ({self.examples.truncated:,} with a cut dialogue)."
+            f"{questions:,} questions ({examples.truncated:,} with a cut dialogue)."
         )
         for remark in learner.remarks:
             say(remark)
@@ -115,7 +114,7 @@ class Trainer:
             # Dev accuracy.
             stopping, last, dev = stop_signal(step), step == self.total, {}
             is_due = step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
-            if self.validator and (is_due or last):
+            if self.validator.sets and (is_due or last):
                 progress.catch_up()
                 dev = self.validator.measure(self.state.params | self.frozen)
                 progress.write(step, dev)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from dream_jax import plugins
 from dream_jax.config import Config, Is, flatten, tagged, unflatten
 from dream_jax.console import warn
@@ -97,16 +95,13 @@ def _same_function(kind: Neural, config: Config, source: runs.Checkpoint) -> Lea
 
     named = plugins.key_for(plugins.named(before.settings["plugins"], any_version=True))
     known = flatten(unflatten({"plugins": named}))
-    theirs = unflatten(
-        {k: x for k, x in before.settings.items() if k in known} | {"plugins": named}
-    )
+    kept = {key: x for key, x in before.settings.items() if key in known}
+    theirs = unflatten(kept | {"plugins": named})
     record = kind.moved(config, source.model())
     learner, their_learner = kind.saved(config, record), kind.saved(theirs, record)
     left_out = [checkpoints.left_out(each) for each in (learner, their_learner)]
     if learner.shapes != their_learner.shapes or left_out[0] != left_out[1]:
         raise refusal("its parameters have other names or shapes")
-    if SEED in changes and left_out[0]:  # Those that no backbone supplies are drawn from it.
-        values = (each.initial_values(frozen_only=True) for each in (learner, their_learner))
-        if not all(np.array_equal(a[1], b[1]) for a, b in zip(*values, strict=True)):
-            raise refusal(f"some frozen weights come from the seed, and {changes[SEED]}")
+    if SEED in changes and not checkpoints.leave_out_alike(learner, their_learner):
+        raise refusal(f"some frozen weights come from the seed, and {changes[SEED]}")
     return learner

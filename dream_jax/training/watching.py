@@ -1,7 +1,6 @@
 """Tells plug-ins' watchers of a run or an evaluation. Their errors never reach the work."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -41,7 +40,7 @@ class Watch:
 
     def _tell(self, method: str, news: object) -> None:
         for watcher in self._watchers:
-            self._call(functools.partial(lambda to, x: getattr(to, method)(x), watcher), news)
+            self._call(lambda x, to=watcher: getattr(to, method)(x), news)
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """A service may come back, so a watcher that has failed still gets what follows."""

@@ -1,9 +1,7 @@
 """Averages the weights of several checkpoints into one that opens like any other."""
 
 import contextlib
-import zlib
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -66,10 +64,8 @@ def _save_mean(
         say(f"The average has config.model.lora_rank={config.model.lora_rank}.")
     step, paths = max(each.step for each in members), [str(each.path) for each in members]
     unfinished = any(each.is_unfinished for each in members)
-    experiment = scored_experiment(config, members[0])
-    with contextlib.closing(
-        checkpoints.Saver(run, kind.saved(config, record), experiment)
-    ) as saver:
+    learner, experiment = kind.saved(config, record), scored_experiment(config, members[0])
+    with contextlib.closing(checkpoints.Saver(run, learner, experiment)) as saver:
         saver.save(step, State(params, ()), None, {}, average_of=paths, unfinished=unfinished)
 
 
@@ -82,27 +78,17 @@ def _mean(members: Sequence[runs.Checkpoint], abstract: Params) -> Params:
     total = checkpoints.restore(members[0], "params", abstract)
     for member in members[1:]:
         for name, value in checkpoints.restore(member, "params", abstract).items():
-            axis = axes[name]
-            total[name] = (
-                jnp.concatenate([total[name], value], axis) if axis else total[name] + value
-            )
+            before, axis = total[name], axes[name]
+            total[name] = jnp.concatenate([before, value], axis) if axis else before + value
     return {name: value if axes[name] else value / len(members) for name, value in total.items()}
 
 
 def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     first, *others = members
-    ours, record = first.experiment, first.model()
+    ours, learner = first.experiment, kind.saved(first.config, first.model())
     # Members may have learned in other ways and from other data, if they compute alike.
-    free = tagged(Is.FREE | Is.READING | Is.HARDWARE | Is.TRAINING)
-    free += [
-        DATA,
-        content("train.init_from"),
-        *(k for k in ours.settings if k.startswith("train.")),
-    ]
-
-    def stored(checkpoint: runs.Checkpoint) -> dict[str, Any]:
-        """In today's format, since one run's steps may come from two releases."""
-        return kind.saved(checkpoint.config, checkpoint.model()).to_json()
+    free = [DATA, content("train.init_from"), *(k for k in ours.settings if k.startswith("train."))]
+    free += tagged(Is.FREE | Is.READING | Is.HARDWARE | Is.TRAINING)
 
     def refusal(other: runs.Checkpoint, cause: str) -> UserError:
         return UserError(
@@ -113,18 +99,12 @@ def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     for other in others:
         if found := differences(ours, other.experiment, free):
             raise refusal(other, f"from one to the other, {'; '.join(found.values())}")
-        if other.model() != record and stored(other) != stored(first):
+        # Both are put in today's format, since one run's steps may come from two releases.
+        theirs = kind.saved(other.config, other.model())
+        if theirs.to_json() != learner.to_json():
             raise refusal(other, "their vocabularies or backbones differ")
-
-    def frozen(config: Config) -> dict[str, int]:
-        learner = kind.saved(config, record)
-        values = learner.initial_values(frozen_only=True) if checkpoints.left_out(learner) else ()
-        return {name: zlib.crc32(value.tobytes()) for name, value in values}
-
-    # A checkpoint leaves its frozen weights out, and those not pretrained come from its seed.
-    if reseeded := [each for each in others if each.config.train.seed != ours.settings[SEED]]:
-        expected = frozen(first.config)
-        for other in reseeded:
-            if frozen(other.config) != expected:
-                raise refusal(other, "their seeds gave them different frozen weights")
+        is_reseeded = other.config[SEED] != ours.settings[SEED]
+        if is_reseeded and not checkpoints.leave_out_alike(learner, theirs):
+            raise refusal(other, "their seeds gave them different frozen weights")
+    if len({each.config[SEED] for each in members}) > 1:
         warn("The seeds differ. Unless the runs began from pretrained weights, expect a poor mean.")

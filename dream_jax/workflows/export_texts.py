@@ -70,19 +70,15 @@ def text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
     found: dict[str, Any]
     found = {key.removesuffix("_id"): special.get(x) for key, x in ids.items() if type(x) is int}
     unknown = getattr(backbone.tokenizer.model, "unk_token", None)
-    found["unk_token"] = (
-        found.get("eos_token") if backbone.config["model_type"] == "gpt2" else unknown
-    )
+    is_gpt2 = backbone.config["model_type"] == "gpt2"
+    found["unk_token"] = found.get("eos_token") if is_gpt2 else unknown
     found |= own | (backbone.chat or {})
 
     def content(token: Any) -> str | None:
         """Naming a token that the tokenizer lacks would add it, beyond the model's table."""
         text = token.get("content") if isinstance(token, dict) else token
-        return (
-            text
-            if isinstance(text, str) and backbone.tokenizer.token_to_id(text) is not None
-            else None
-        )
+        is_known = isinstance(text, str) and backbone.tokenizer.token_to_id(text) is not None
+        return text if is_known else None
 
     settings = {key: content(x) for key, x in found.items() if key.endswith("_token")}
     # transformers 5 saves this list under a key that stops version 4.

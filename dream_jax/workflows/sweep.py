@@ -102,10 +102,9 @@ def sweep(
     }
     files.write_json(folder / "sweep.json", result)
     files.write_text(folder / "sweep.md", sweep_table.render(result))
-    files.write_text(
-        folder / "sweep.tex", latex_table(sweep_table.summary(result), sweep_table.NOTE)
-    )
-    files.write_text(folder / "sweep.csv", csv_table(sweep_table.summary(result)))
+    summary = sweep_table.summary(result)
+    files.write_text(folder / "sweep.tex", latex_table(summary, sweep_table.NOTE))
+    files.write_text(folder / "sweep.csv", csv_table(summary))
     return result
 
 
