@@ -63,6 +63,8 @@ def differences(
             splits.pop(name, None)
     if changed := [name for name in splits if before.data.get(name) != now.data.get(name)]:
         found[DATA] = "; ".join(f"the {name} data has changed" for name in changed)
+    if before.data and before.data == now.data:  # Whatever it had left out would show there.
+        found.pop("train.keep_mixed_overlap", None)
 
     for key, digest in now.resources.items():
         if before.resources.get(key, digest) != digest:

@@ -67,6 +67,8 @@ def sweep(
     }
     if twice := grid.keys() & given:
         raise UserError(f"config.{min(twice)} is in the grid, so leave out its own flag.")
+    if "train.epochs" in grid and "train.max_steps" in given and config.train.max_steps:
+        raise UserError("The grid's epochs would overrule config.train.max_steps. Leave one out.")
     effects.check_effect([*grid, *given], [flatten(x[0].config) for x in trials.values()], training)
     worker, every = Worker(data, training, test), [x for group in trials.values() for x in group]
     for name, kind in _FILES.items():

@@ -46,7 +46,8 @@ def train_to_end(config: Config, data: sources.Data, workdir: files.PathLike) ->
 
     def record(**progress: int) -> None:
         """Comes once the system is built, so that a mistyped name does not claim the folder."""
-        experiment = _resumed(config, hashes, run) or experiment_of(config, hashes)
+        # What is missing by now is not needed: `train.init_from` may hold a whole backbone.
+        experiment = _resumed(config, hashes, run) or experiment_of(config, hashes, missing_ok=True)
         run.write_record(experiment, sources.data_name(data), **progress)
 
     with contextlib.ExitStack() as stack:
@@ -91,7 +92,11 @@ def _resumed(config: Config, hashes: Mapping[str, str], run: runs.Run) -> Experi
     if not run.has_results():  # So a plug-in that failed at once can be mended, and run again.
         run.check_same(now, ["plugins", *config.plugin_keys, content("train.init_from")])
         return now
-    run.check_same(now, [content("train.init_from")])  # That run may have gone on since.
+    # The run that it started from may have gone on since, and so may a model on the hub. Its
+    # checkpoints keep to what they began with.
+    models = now.resources.keys() & {"model.backbone", "knowledge.vectors"}
+    on_hub = [key for key in models if not files.as_path(config[key]).exists()]
+    run.check_same(now, [content(key) for key in ("train.init_from", *on_hub)])
     return dataclasses.replace(now, resources=before.resources)
 
 

@@ -8,6 +8,8 @@ import dream_jax
 from dream_jax import plugins
 from dream_jax.errors import UserError
 from dream_jax.storage.experiment import DATA, SEED, Experiment, content, differences
+from dream_jax.storage.runs import Run
+from dream_jax.workflows import dependencies
 from dream_jax.workflows.dependencies import experiment_of
 from tests import helpers
 from tests.training.test_init_from import write_llama
@@ -39,6 +41,27 @@ def test_a_backbone_is_known_by_its_weights(tmp_path):
     assert not differences(before, experiment_of(config, missing_ok=True))
     write_llama(tmp_path / "llama", seed=1)
     assert differences(before, experiment_of(config)).keys() == {content("model.backbone")}
+
+
+def test_a_newer_commit_on_the_hub_does_not_stop_a_resume(tiny_run, tmp_path, monkeypatch):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    monkeypatch.setattr(dependencies, "_backbone_hash", lambda _: "newer")
+    assert dream_jax.train(helpers.tiny(), "sample", run)
+    assert Run(run).experiment() == Run(tiny_run).experiment()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tiny-gpt2").mkdir()  # A folder has no commits to keep to.
+    with pytest.raises(UserError, match=r"model\.backbone names has other content"):
+        dream_jax.train(helpers.tiny(), "sample", run)
+
+
+def test_a_mixture_of_format_2_is_the_same_unless_some_of_it_is_now_left_out():
+    config, hashes = helpers.tiny({"train.mix": "other"}), {"train": "a"}
+    now = Experiment.of(config, data=hashes)
+    stored = {key: x for key, x in now.settings.items() if key != "train.keep_mixed_overlap"}
+    old = Experiment.read({"config": stored, "data_hashes": hashes})
+    assert not differences(old, now)
+    fewer = Experiment.of(config, data=hashes | {"non-overlapping": "b"})
+    assert differences(old, fewer).keys() == {"train.keep_mixed_overlap", DATA}
 
 
 def test_an_edited_plug_in_neither_scores_nor_resumes_a_run_and_its_copy_does(

@@ -311,6 +311,11 @@ def test_a_bad_grid_is_refused_before_any_run(axes, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_grid_of_epochs_does_not_overrule_a_given_number_of_steps(tmp_path):
+    with pytest.raises(UserError, match="would overrule"):
+        quick(tmp_path, "train.epochs=1,2", name="tiny", given=["train.max_steps"])
+
+
 @pytest.mark.parametrize("name", ["sweep.md", "sweep.json", "sweep.tex", "sweep.csv"])
 def test_a_users_file_is_not_replaced(name, tmp_path):
     (tmp_path / name).write_text("# Sweep of mine\n")
