@@ -45,10 +45,6 @@ class TrainingData:
     shuffle_options: bool = False
 
     @property
-    def has_dev(self) -> bool:
-        return bool(self.dev or self.other_dev)
-
-    @property
     def varies(self) -> bool:
         """Whether one epoch's questions may differ from another's."""
         return self.shuffle_options or not all(each.is_whole for each in self.portions)

@@ -38,10 +38,6 @@ _OPENINGS = {
     "report": _json("report_format_version"),
     "report page": "<title>dream_jax report</title>",
     "plot": "dream_jax report",
-    "latex": r"\A% A table from dream_jax\.",
-    "sweep table": r'\A\ufeff"Setting",',
-    "paper table": r'\A\ufeff"System","Dev, ',
-    "report table": r'\A\ufeff"System",',
 }
 
 

@@ -14,8 +14,8 @@ from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import LEVEL
 from dream_jax.evaluation.sweep_table import gaps
-from dream_jax.evaluation.text_tables import Number, Rows, csv_table, latex_table, markdown_table
-from dream_jax.storage import files, outputs, runs
+from dream_jax.evaluation.text_tables import Number, Rows, markdown_table, table_files
+from dream_jax.storage import files, outputs, runs, unedited
 from dream_jax.storage.experiment import SEED, Experiment, differences
 from dream_jax.workflows.trials import Diverged, Trial, Worker
 
@@ -36,11 +36,6 @@ TABLE_9 = paper.TABLE_9 + [
 _COLUMNS = "System", "Dev, each seed", "Dev, mean", "Dev, selected"
 _NOTE = f"""A mean stands with its standard deviation over seeds. In Table 9, a star marks a
 difference from the whole system with p < {LEVEL}, paired and corrected by Holm."""
-_FILES = {"tables.md": "paper tables"} | {
-    f"table{n}.{suffix}": kind
-    for n in (8, 9)
-    for suffix, kind in (("tex", "latex"), ("csv", "paper table"))
-}
 
 
 @dataclass(frozen=True)
@@ -93,8 +88,9 @@ class Reproduction:
             if system in names:
                 trials = self._trials(key := _ablation_key(system, without), system, overrides)
                 ablated[key] = [] if _is_same(whole[system], trials) else trials
-        for name, kind in _FILES.items():
-            outputs.check_ours(self.folder / name, kind)
+        outputs.check_ours(self.folder / "tables.md", "paper tables")
+        for name in self._table_files():
+            unedited.check(self.folder / name)
         self.worker.check([trial for each in (whole | ablated).values() for trial in each])
 
         for name, trials in whole.items():
@@ -108,14 +104,17 @@ class Reproduction:
         for key, trials in ablated.items():
             twin = next((x for x in whole.values() if trials and _is_same(x, trials)), trials)
             self._keep(key, Result(self.worker.dev(twin), twin))
+        for name, table in self._table_files().items():
+            unedited.write(self.folder / name, table)
         return self.tables()
+
+    def _table_files(self) -> dict[str, bytes]:
+        eighth = table_files("table8", self._table_8(), _NOTE)
+        return eighth | table_files("table9", self._table_9(), _NOTE)
 
     def _keep(self, key: str, result: Result) -> None:
         self.results[key] = result
         files.write_text(self.folder / "tables.md", self.tables())
-        for number, rows in ((8, self._table_8()), (9, self._table_9())):
-            files.write_text(self.folder / f"table{number}.tex", latex_table(rows, _NOTE))
-            files.write_text(self.folder / f"table{number}.csv", csv_table(rows))
 
     def _trials(self, key: str, system: str, overrides: Mapping[str, Any]) -> list[Trial]:
         base = flatten(load_config(system, None, self.plugins))

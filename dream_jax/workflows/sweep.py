@@ -15,19 +15,13 @@ from dream_jax.config import Config, flatten, overridden
 from dream_jax.errors import UserError
 from dream_jax.evaluation import sweep_table
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.text_tables import csv_table, latex_table
-from dream_jax.storage import files, outputs, runs
+from dream_jax.evaluation.text_tables import table_files
+from dream_jax.storage import files, outputs, runs, unedited
 from dream_jax.workflows.trials import Diverged, Trial, Worker
 
 FORMAT_VERSION = 1
 MAX_RUNS = 10_000
 _MAX_FOLDER_NAME = 150
-_FILES = {
-    "sweep.json": "sweep",
-    "sweep.md": "sweep page",
-    "sweep.tex": "latex",
-    "sweep.csv": "sweep table",
-}
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -71,8 +65,10 @@ def sweep(
         raise UserError("The grid's epochs would overrule config.train.max_steps. Leave one out.")
     effects.check_effect([*grid, *given], [flatten(x[0].config) for x in trials.values()], training)
     worker, every = Worker(data, training, test), [x for group in trials.values() for x in group]
-    for name, kind in _FILES.items():
-        outputs.check_ours(folder / name, kind)
+    outputs.check_ours(folder / "sweep.json", "sweep")
+    outputs.check_ours(folder / "sweep.md", "sweep page")
+    for name in ("sweep.tex", "sweep.csv"):
+        unedited.check(folder / name)
     worker.check(every)
     outputs.claim_folder(folder)
 
@@ -104,9 +100,8 @@ def sweep(
     }
     files.write_json(folder / "sweep.json", result)
     files.write_text(folder / "sweep.md", sweep_table.render(result))
-    summary = sweep_table.summary(result)
-    files.write_text(folder / "sweep.tex", latex_table(summary, sweep_table.NOTE))
-    files.write_text(folder / "sweep.csv", csv_table(summary))
+    for name, table in table_files("sweep", sweep_table.summary(result), sweep_table.NOTE).items():
+        unedited.write(folder / name, table)
     return result
 
 

@@ -137,6 +137,14 @@ def test_test_is_scored_only_when_asked_and_an_earlier_look_at_it_is_told(tmp_pa
     assert "before, for hide_dialogue=True." in (tmp_path / "sweep.md").read_text()
 
 
+def test_an_edited_table_is_not_replaced(tmp_path):
+    quick(tmp_path, seeds=1)
+    with (tmp_path / "sweep.tex").open("a") as table:
+        table.write("% My caption.")
+    with pytest.raises(UserError, match="has been edited"):
+        quick(tmp_path, seeds=1)
+
+
 def test_a_diverged_seed_is_recorded_and_bars_its_setting_but_other_errors_end_it(
     tmp_path, monkeypatch
 ):
