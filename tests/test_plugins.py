@@ -46,31 +46,32 @@ def nothing_loaded(monkeypatch):
     monkeypatch.setattr(plugins, "_loaded", {})
 
 
-RESULTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "tracker.py"})  # It only watches.
+# Those that fit together share a run, and so a compilation. The tracker only watches.
+GROUPS = ["evidence_head word_match", "margin_loss narrated_prompt turn_position"]
+GROUPS += sorted({x.stem for x in EXAMPLES.glob("*.py")} - {"tracker", *" ".join(GROUPS).split()})
 
 
-@pytest.mark.parametrize("file", RESULTS, ids=lambda path: path.stem)
-def test_an_example_trains_resumes_exactly_and_evaluates(file, tmp_path):
-    data = EXAMPLES / "evidence.jsonl" if file == EVIDENCE else "sample"
-    config = dream_jax.load_config(
-        "tiny", {"train.max_steps": 4, "train.checkpoint_every": 2}, [file]
-    )
+@pytest.mark.parametrize("names", GROUPS)
+def test_the_examples_train_resume_exactly_and_evaluate(names, tmp_path):
+    files = [EXAMPLES / f"{name}.py" for name in names.split()]
+    data = EXAMPLES / "evidence.jsonl" if EVIDENCE in files else "sample"
+    brief = {"train.max_steps": 4, "train.checkpoint_every": 2}
+    config = dream_jax.load_config("tiny", brief, files)
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     assert dream_jax.train(config, data, whole)
     shutil.copytree(whole, resumed)
     shutil.rmtree(resumed / "checkpoints/4")
     assert dream_jax.train(config, data, resumed)
     helpers.assert_identical(whole / "checkpoints/4", resumed / "checkpoints/4")
-    assert [copy.read_bytes() for copy in whole.glob(f"plugins/*/{file.name}")] == [
-        file.read_bytes()
-    ]
-    assert bool(helpers.logged(whole, "margin_loss")) == (file == MARGIN)
+    copies = {copy.name: copy.read_bytes() for copy in whole.glob("plugins/*/*")}
+    assert copies == {file.name: file.read_bytes() for file in files}
+    assert bool(helpers.logged(whole, "margin_loss")) == (MARGIN in files)
 
     plugins._loaded.clear()
-    with pytest.raises(UserError, match=f"add --plugin={file.name}"):
+    with pytest.raises(UserError, match=f"add --plugin={files[0].name}"):
         dream_jax.load(whole)
-    scored = dream_jax.evaluate(dream_jax.load(whole, plugins=[file]), "sample").metrics["accuracy"]
-    assert helpers.logged(whole, "dev_accuracy") == ([] if file == EVIDENCE else [(4, scored)])
+    scored = dream_jax.evaluate(dream_jax.load(whole, plugins=files), "sample").metrics["accuracy"]
+    assert helpers.logged(whole, "dev_accuracy") == ([] if EVIDENCE in files else [(4, scored)])
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)

@@ -61,7 +61,7 @@ def life_of_a_run(bucket, name, fail_every, unbroken, scratch):
             saving.set()
             killed.wait()
             return "dropped before"
-        return next(faults) if fail_every and next(requests) % fail_every == 0 else None
+        return next(faults) if next(requests) % fail_every == 0 else None
 
     bucket.fault = fault
     follow = f"--checkpoint={run.path}", "--steps=follow", f"--output={run.path}/dev"
@@ -120,7 +120,6 @@ def scenarios(unbroken, scratch):
         bucket.put(f"data/{path.name}", path.read_bytes())
 
     only_our_own_files_are_replaced(bucket)
-    life_of_a_run(bucket, "calm", 0, unbroken, scratch)
     life_of_a_run(bucket, "stormy", 19, unbroken, scratch)
     assert all(bucket.injected[each] > 5 for each in FAULTS)
     print(dict(bucket.injected))

@@ -59,7 +59,10 @@ def test_an_old_reader_resumes_with_the_flags_that_its_refusal_names(version, tm
 
 def test_a_reader_of_format_2_sheds_the_moments_of_its_fixed_vectors(sample, tmp_path):
     data, run = helpers.write_dream(tmp_path / "data.json", sample[:2]), tmp_path / "run"
-    keys = {"knowledge.vectors": "", "reader.hidden": 2, "train.max_steps": 1}
+    (vectors := tmp_path / "vectors.txt").write_text("tea 1 0\nthe 0 2")
+    # As in readers/test_start.py, so that the two share their compilations.
+    keys = {"knowledge.vectors": vectors, "reader.hidden": 2, "train.weight_decay": 10}
+    keys["train.max_steps"] = 1
     dream_jax.train(
         dream_jax.load_config("sar", keys | {"reader.freeze_vectors": False}), data, run
     )

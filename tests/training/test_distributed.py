@@ -11,6 +11,7 @@ from dream_jax.storage.runs import Run
 from tests import helpers
 
 TRAIN = ("train", "--config=tiny", "--data=sample")
+BAG = f"--plugin={helpers.ROOT}/examples/bag_of_words.py"  # It compiles in no time.
 
 
 def evaluate_on_two(run, data, output):
@@ -38,7 +39,8 @@ def test_two_processes_score_each_test_question_once(tiny_run, real_data, tmp_pa
 
 
 def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
-    length = {"train.max_steps": 10_000, "train.checkpoint_every": 2}
+    rarely = {"train.eval_every": 10_000}  # So the pair compiles no scoring.
+    length = rarely | {"train.max_steps": 10_000, "train.checkpoint_every": 2}
     flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run'}", "--config.mesh.fsdp=2"
     pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run")
     helpers.wait_for(run.step_folders, *pair)
@@ -48,7 +50,7 @@ def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     stopped = run.checkpoints()[-1].step
     assert f"Stopped at step {stopped}." in leader
 
-    config = helpers.tiny({"train.max_steps": stopped + 5})
+    config = helpers.tiny(rarely | {"train.max_steps": stopped + 5})
     for folder in ("run", "alone"):
         dream_jax.train(config, "sample", tmp_path / folder)
     questions = helpers.logged(run.path, "questions")
@@ -57,9 +59,8 @@ def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
 
 
 def test_when_one_process_dies_the_other_fails(tmp_path):
-    pair = helpers.start_pair(
-        *TRAIN, "--config.train.max_steps=10000", f"--workdir={tmp_path}", "--config.mesh.fsdp=2"
-    )
+    flags = BAG, "--config.train.max_steps=10000", f"--workdir={tmp_path}"
+    pair = helpers.start_pair(*TRAIN, *flags)
     helpers.wait_for(Run(tmp_path).step_folders, *pair)
     pair[1].kill()
     for process in pair:

@@ -12,6 +12,7 @@ from dream_jax.storage.runs import Run
 from tests import helpers
 
 TRAIN = ("train", "--config=tiny", "--data=sample")
+BAG = f"--plugin={helpers.ROOT}/examples/bag_of_words.py"  # It compiles in no time.
 
 
 def test_killed_runs_end_bit_identical_to_an_unbroken_one(tmp_path):
@@ -22,7 +23,7 @@ def test_killed_runs_end_bit_identical_to_an_unbroken_one(tmp_path):
 @pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_signal_saves_and_exits_with_its_usual_status(number, status, tmp_path):
     flags = ["--config.train.deterministic"] * (number == signal.SIGTERM)
-    flags += ["--config.train.max_steps=10000", f"--workdir={tmp_path}"]
+    flags += [BAG, "--config.train.max_steps=10000", f"--workdir={tmp_path}"]
     process = helpers.start(*TRAIN, *flags)
     helpers.wait_for(Run(tmp_path).step_folders, process)
     process.send_signal(number)

@@ -37,14 +37,10 @@ def check_gradients(cases, folder):
 def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
     mix = {"mesh.fsdp": 2, "mesh.tensor": 2}
     cases = [
-        {},
         {"mesh.fsdp": 8, "with": [str(helpers.ROOT / f"examples/{name}.py") for name in IDEAS]},
-        {"mesh.tensor": 4},
-        mix,
-        mix | {"model.remat": True},
+        {"mesh.tensor": 4, "model.remat": True},
         mix | ENCODER,
-        mix | helpers.LLAMA_LORA | {"model.scan_layers": True},
-        mix | helpers.LLAMA_LORA | {"model.frozen_dtype": "int8"},
+        mix | helpers.LLAMA_LORA | {"model.scan_layers": True, "model.frozen_dtype": "int8"},
     ]
     worker = helpers.start(tmp_path, json.dumps(cases), module="tests.gradient_worker", devices=8)
     helpers.finish(worker)

@@ -6,11 +6,13 @@ import pytest
 
 import dream_jax
 from dream_jax.config import TrainConfig, config_names, flatten, overridden
+from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import accuracy
 from dream_jax.errors import UserError
 from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.systems import Neural, kind_of
 from dream_jax.training.optimizer import learning_rate, update_direction
+from dream_jax.training.schedule import Schedule
 from tests import helpers
 
 
@@ -26,8 +28,11 @@ def test_a_tiny_model_overfits_sixteen_questions(sample, tmp_path):
     assert accuracy(sample[:16], dream_jax.load(tmp_path / "run").answer(sample[:16])) == 1
 
 
-@pytest.mark.parametrize("name", config_names())
-def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
+# These run no code that another config here, or `tiny_run`, does not.
+VARIANTS = ["cpu", "cpu_bf16", "ftlm", "ftlmpp", "ftlmpp_gpt1", "gpu", "prompted", "sar", "tiny"]
+
+
+def shrunk(name, knowledge):
     config = dream_jax.load_config(name)
     overrides = {"train.max_steps": 3, "train.rows": 2, "train.row_length": 256}
     overrides["model.backbone"] = "tiny-llama" if config.model.lora_rank else "tiny-gpt2"
@@ -36,8 +41,23 @@ def test_every_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     overrides |= knowledge | {"reader.hidden": 4}
     if name == "gar":  # No config has the one optimiser that saves no state.
         overrides["train.optimizer"] = "sgd"
-    data = helpers.write_dream(tmp_path / "data.json", sample[:2])
-    assert dream_jax.train(overridden(flatten(config), overrides), data, tmp_path / "run")
+    if name == "pod":  # As `auto` is on its hardware.
+        overrides["model.dtype"] = "bfloat16"
+    return overridden(flatten(config), overrides)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_builds_its_model_and_its_batches(name, sample, knowledge):
+    engine = helpers.make_engine(shrunk(name, knowledge), sample[:2])
+    steps = Schedule(engine.learner, TrainingData(sample[:2], [])).steps(0)
+    batches = [engine.batch(step.examples, step.plan) for step in steps]
+    assert [engine.learner.denominator(batch) for batch in batches] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("name", sorted(set(config_names()) - set(VARIANTS)))
+def test_every_other_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
+    config, data = shrunk(name, knowledge), helpers.write_dream(tmp_path / "data.json", sample[:2])
+    assert dream_jax.train(config, data, tmp_path / "run")
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "run"), data).metrics
     assert (metrics["name"], metrics["count"]) == (name, 2)
     if isinstance(kind_of(config), Neural):

@@ -53,6 +53,8 @@ def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
     alone, tiny_run, tmp_path, monkeypatch
 ):
     flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--seeds=2"
+    for run in alone[0].glob("*/seed1"):  # One run for each worker is enough.
+        shutil.copytree(run, tmp_path / run.relative_to(alone[0]))
     other = helpers.start("sweep", *flags, f"--grid={RATES}")
     left = []
 
