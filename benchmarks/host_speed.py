@@ -14,11 +14,14 @@ import numpy as np
 
 import dream_jax
 from benchmarks.measuring import Isolated, spread
+from dream_jax.choice.packing import PackedTrees
 from dream_jax.data.sources import SPLITS
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.lexical import kernel, scorer
 from dream_jax.lexical.rules import rule_answers
 from dream_jax.lexical.views import views
+from dream_jax.prompting.backbone import load_backbone
+from dream_jax.prompting.prompter import Prompter
 from dream_jax.training import runtime
 from tests import helpers, plain_scorer
 
@@ -94,6 +97,12 @@ class Growth:
         questions = _all_questions(data)
         if grow == "questions":
             self.questions = [each for n in range(times) for each in self._copy(questions, n)]
+        elif grow == "cut":  # One dialogue of 400 turns with 30 questions, which all must cut it.
+            dialogues = dict.fromkeys(each.dialogue for each in questions)
+            long = Dialogue("1", tuple(turn for d in dialogues for turn in d.turns)[: 400 * times])
+            self.questions = [
+                dataclasses.replace(q, dialogue=long) for q in questions[: 30 * times]
+            ]
         else:
             longest = max(questions, key=lambda each: len(" ".join(map(str, each.dialogue.turns))))
             turns = longest.dialogue.turns * times
@@ -101,6 +110,7 @@ class Growth:
                 dataclasses.replace(longest, dialogue=Dialogue(str(n), turns)) for n in range(100)
             ]
         rule_answers("dsw", self.questions[:1])
+        self.prompter = Prompter(load_backbone(model := dream_jax.Config()), model)
 
     @staticmethod
     def _copy(questions: Sequence[Question], n: int) -> list[Question]:
@@ -125,18 +135,18 @@ class Growth:
 
     def pack(self) -> int:
         """The decoder's work on the host. Each batch then costs the device the same."""
-        from dream_jax.choice.packing import PackedTrees
-        from dream_jax.prompting.backbone import load_backbone
-        from dream_jax.prompting.prompter import Prompter
 
-        model = dream_jax.Config()
-        examples = PackedTrees(Prompter(load_backbone(model), model), self.questions)
+        examples = PackedTrees(self.prompter, self.questions)
         return len(examples.plan(2, 512, np.random.default_rng(0)))
 
 
 def growth(data: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for grow, works in (("questions", ("score", "pack")), ("dialogue", ("score",))):
+    for grow, works in (
+        ("questions", ["score", "pack"]),
+        ("dialogue", ["score"]),
+        ("cut", ["pack"]),
+    ):
         for times in (1, 10):
             with closing(Isolated("benchmarks.host_speed:Growth", data, grow, times)) as subject:
                 for work in works:

@@ -16,10 +16,10 @@ from dream_jax import Config, Head, Input, LossTerm, Outputs, Plugin, Question, 
 
 def evidence(question: Question) -> int:
     """0 if the file gives none."""
-    given, turns = question.extra.get("evidence", 0), len(question.dialogue.turns)
-    if float(given) not in range(turns + 1):
-        raise UserError(f"In {question}, evidence is {given}. Give a turn from 1 to {turns}.")
-    return int(float(given))
+    given = str(question.extra.get("evidence", 0)).removesuffix(".0")
+    if not given.isdecimal():
+        raise UserError(f"In {question}, evidence is '{given}'. Give a turn's number, from 1.")
+    return int(given)
 
 
 def turn_numbers(question: Question) -> range:
