@@ -141,6 +141,8 @@ class TrainConfig:
     data_share: float = _key(1.0, 1e-9, 1, tags=Is.DATA)
     drop_overlap: bool = _key(False, tags=Is.DATA)
     keep_mixed_overlap: bool = _key(False, tags=Is.DATA)
+    teacher: str = ""
+    teacher_weight: float = _key(0.5, 0, 1)
     shuffle_options: bool = False
     deterministic: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
 

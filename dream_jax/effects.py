@@ -34,6 +34,7 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "features.pmi": ("knowledge.corpus", bool),
     "train.epochs": ("train.max_steps", lambda steps: not steps),
     "train.profile_steps": ("train.profile_from", bool),
+    "train.teacher_weight": ("train.teacher", bool),
     "train.keep_mixed_overlap": ("train.mix", bool),
 }
 

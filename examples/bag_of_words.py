@@ -39,9 +39,7 @@ class BagOfWords(Learner):
         return jnp.where(batch["options"].any(-1), scores_BC, -1e30)
 
     def losses(self, params: Arrays, batch: Arrays, dropout: object) -> Arrays:
-        return {
-            "loss": -jax.nn.log_softmax(self.scores(params, batch)).sum(where=batch["is_answer"])
-        }
+        return {"loss": -(batch["target"] * jax.nn.log_softmax(self.scores(params, batch))).sum()}
 
 
 bag = Neural(

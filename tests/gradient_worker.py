@@ -17,7 +17,9 @@ def step_gradients(overrides):
     settings = dict(overrides)
     engine = helpers.make_engine(dream_jax.load_config("tiny", settings, settings.pop("with", ())))
     asked = dream_jax.load_questions("sample", "train")[:12]
-    examples = engine.learner.encode([replace(q, extra={"evidence": 1 + q.index}) for q in asked])
+    examples = engine.learner.encode(
+        [replace(q, extra={"evidence": 1 + q.index}, taught=(0.2, 0.7, 0.1)) for q in asked]
+    )
     plan = BatchPlan([(0, 1), (2,), (3,), (4,), (5,)], 5, 256)  # Five rows fit no mesh evenly.
     params, frozen = helpers.perturbed(engine)
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan)

@@ -88,7 +88,8 @@ def _reordered(question: Question, moved: list[int], columns: set[str]) -> Quest
     options = tuple(question.options[n] for n in order)
     label = None if question.label is None else order.index(question.label)
     extra = {k: [v[n] for n in order] if k in columns else v for k, v in question.extra.items()}
-    return dataclasses.replace(question, options=options, label=label, extra=extra)
+    taught = question.taught and tuple(question.taught[n] for n in order)
+    return dataclasses.replace(question, options=options, label=label, extra=extra, taught=taught)
 
 
 def _mean(question: Question, copies: Sequence[tuple[Question, Answer]]) -> Answer:

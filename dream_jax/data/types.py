@@ -36,6 +36,12 @@ class Question:
     target: str | None  # The one speaker whom the question is about; None is everyone.
     # The file's other columns, for plug-ins to read.
     extra: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    taught: tuple[float, ...] | None = None  # Set for training, from a teacher and any label.
+
+    @property
+    def targets(self) -> tuple[float, ...]:
+        """Each option's share of the right answer. All are 0 if none is known."""
+        return self.taught or tuple(float(n == self.label) for n in range(len(self.options)))
 
     @staticmethod
     def from_text(

@@ -106,7 +106,7 @@ class Prompter:
                 options=options,
                 marks=[joined(each[len(turns) :]) for each in marks],
                 option_weights=list(map(self._option_weight, scored, options)),
-                targets=[float(each == question.label) for each in range(len(options))],
+                targets=question.targets,
                 truncated=is_cut,
             )
             trunk, branch = self.shaped(trunk, branch, len(lead))

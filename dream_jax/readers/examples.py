@@ -37,7 +37,7 @@ class WordExamples:
             return [vocabulary.get(word, 1) for word in words]
 
         passage = functools.cache(lambda dialogue: list(map(ids, passage_sentences(dialogue))))
-        self._words, self._labels = list(vocabulary), [question.label for question in questions]
+        self._words, self._targets = list(vocabulary), [question.targets for question in questions]
         self._passages = [passage(question.dialogue) for question in questions]
         self._questions = [ids(tokens(question.text)) for question in questions]
         self._options = [[ids(tokens(text)) for text in question.options] for question in questions]
@@ -69,13 +69,16 @@ class WordExamples:
         B, C, W = len(rows), self._most_options, self._width
         passages = of_rows(self._passages)
         numbers = [[n for n, each in enumerate(p, start=1) for _ in each] for p in passages]
-        labels = [self._labels[row[0]] if row else None for row in rows]
+        target_BC = np.array(
+            [[*x, *[0] * (C - len(x))] for x in of_rows(self._targets)], np.float32
+        )
         return {
             "passage": padded([list(itertools.chain(*each)) for each in passages], (B, length)),
             "sentence": padded(numbers, (B, length)),
             "question": padded(of_rows(self._questions), (B, W)),
             "options": padded_options(of_rows(self._options), (B, C, W)),
-            "is_answer": np.array([[n == label for n in range(C)] for label in labels]),
+            "target": target_BC,
+            "is_answer": (target_BC.argmax(1)[:, None] == np.arange(C)) & (target_BC > 0),
         }
 
     def answers(self, row: Row, scores: np.ndarray) -> Iterator[tuple[int, Answer]]:

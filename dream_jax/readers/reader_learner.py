@@ -81,10 +81,12 @@ class ReaderLearner(Learner):
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
-        wins_BC = scores_BC.argmax(-1, keepdims=True) == jnp.arange(scores_BC.shape[1])
+        wins_BC = scores_BC == scores_BC.max(
+            -1, keepdims=True
+        )  # Options that tie share the answer.
         return {
-            "loss": -jnp.where(batch["is_answer"], jax.nn.log_softmax(scores_BC), 0).sum(),
-            "accuracy": (wins_BC & batch["is_answer"]).sum(),
+            "loss": -(batch["target"] * jax.nn.log_softmax(scores_BC)).sum(),
+            "accuracy": (batch["target"] * wins_BC / wins_BC.sum(-1, keepdims=True)).sum(),
         }
 
     def work(self, batch: Batch) -> dict[str, jax.Array]:

@@ -32,6 +32,8 @@ _FORMAT_2 = {
     "reader.vector_scale": 0.4,
     "reader.freeze_vectors": False,
     "train.keep_mixed_overlap": True,
+    "train.teacher": "",
+    "train.teacher_weight": 0.5,
 }
 
 

@@ -9,6 +9,7 @@ from dream_jax.data.mixtures import MIX_SYNTAX, Portion, TrainingData, parse_mix
 from dream_jax.data.types import Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.training.distributed import say
+from dream_jax.workflows import teachers
 
 MAX_DRAWN = 5_000_000  # Questions that a weight may ask for in one epoch.
 
@@ -33,6 +34,15 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
         for split, questions in (("train", each.train), ("dev", each.dev))
         if questions
     }
+    taught = teachers.taught({each.name: each.train for each in sets}, settings)
+    for each in sets:
+        each.train = taught[each.name]
+        untaught = [question for question in each.train if not question.taught]
+        cure = "Training needs every answer, or a teacher in config.train.teacher."
+        sources.require_answers(untaught, f"{each.name} (train)", cure)
+        sources.require_answers(each.dev, f"{each.name} (dev)", "Training needs every answer.")
+    if settings.teacher:
+        hashes["teacher's"] = teachers.targets_hash([q for each in sets for q in each.train])
     sets = [each for each in sets if each.weight != 0]
     main.train = share_of(main.train, settings.data_share, settings.seed)
     # The published split of --data stays whole unless asked, so that figures compare with others'.
@@ -75,14 +85,9 @@ def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
 
 
 def _load(data: sources.Data, weight: Fraction | None) -> _Set:
-    def labelled(split: str) -> list[Question]:
-        questions = sources.load_questions(data, split)
-        sources.require_answers(questions, f"{name} ({split})", "Training needs every answer.")
-        return questions
-
     name = data if isinstance(data, str) else sources.data_name(data)
-    has_dev = "dev" in sources.available_splits(data)
-    return _Set(data, name, weight, labelled("train"), labelled("dev") if has_dev else [])
+    train, has_dev = sources.load_questions(data, "train"), "dev" in sources.available_splits(data)
+    return _Set(data, name, weight, train, sources.load_questions(data, "dev") if has_dev else [])
 
 
 def _drop_overlap(checked: list[_Set], sets: list[_Set]) -> int:
