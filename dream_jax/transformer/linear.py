@@ -123,8 +123,11 @@ def _backward(axes: Axes, saved: tuple, d_outputs: Arrays) -> tuple:
         d_b.append(product("NR,NO->RO", low_NR, d_NO, jnp.float32)[own])
         if placement.on_gpu():
             # A matrix is smaller than its activations. Here its rounding is only noise, as d's is.
-            update_IO = product("IR,RO->IO", *(m.astype(d_NO.dtype) for m in (a_IR[:, own], b)))
-            kernel = widened(kernel, d_NO, axes) + update_IO
+            factors = (
+                widened(a_IR[:, own], d_NO, (axes[0], None)),
+                widened(b, d_NO, (None, axes[1])),
+            )
+            kernel = widened(kernel, d_NO, axes) + pin(product("IR,RO->IO", *factors), *axes)
         d_x.append(_times(d_NO, kernel, axes, back=True))
     d_low_NR = jnp.concatenate(d_lows, axis=1)
     if not placement.on_gpu():
