@@ -1,5 +1,6 @@
 """Finds a Hugging Face model, by name or folder, and reads its tensors one at a time."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -159,9 +160,10 @@ def _fetch(name: str, revision: str, wanted: Sequence[str]) -> ModelFiles:
     from huggingface_hub import snapshot_download  # Slow to import.
 
     try:
-        # With the small files among them, it never warns that no file matched.
-        options: dict[str, Any] = {"allow_patterns": [*_SMALL, *wanted], "tqdm_class": _LateBar}
-        folder = epath.Path(snapshot_download(name, revision=revision or None, **options))
+        with _late_bars() as bar:
+            # With the small files among them, it never warns that no file matched.
+            options: dict[str, Any] = {"allow_patterns": [*_SMALL, *wanted], "tqdm_class": bar}
+            folder = epath.Path(snapshot_download(name, revision=revision or None, **options))
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise UserError(
             f"Cannot download '{name}' from Hugging Face ({type(error).__name__}). Check the name "
@@ -170,15 +172,21 @@ def _fetch(name: str, revision: str, wanted: Sequence[str]) -> ModelFiles:
     return ModelFiles(name, folder, folder.name)
 
 
-class _LateBar(tqdm):
-    """The hub draws its bars even for files that are in the cache."""
+@contextlib.contextmanager
+def _late_bars() -> Iterator[type[tqdm]]:
+    """The hub draws its bars even for files that are in the cache, and never closes some."""
 
-    def __init__(self, *arguments: Any, name: str = "", **options: Any):
-        super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS})
+    class LateBar(tqdm):
+        def __init__(self, *arguments: Any, name: str = "", **options: Any):
+            super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS})
+            opened.callback(self.close)
 
-    def display(self, *arguments: Any, **options: Any) -> None:
-        if self.format_dict["elapsed"] > _QUIET_SECONDS:
-            super().display(*arguments, **options)
+        def refresh(self, *arguments: Any, **options: Any) -> None:
+            if self.format_dict["elapsed"] > _QUIET_SECONDS:
+                super().refresh(*arguments, **options)
+
+    with contextlib.ExitStack() as opened:
+        yield LateBar
 
 
 def _copy_from_bucket(name: str, wanted: Sequence[str]) -> epath.Path:

@@ -10,6 +10,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 from safetensors.numpy import save
+from tqdm import tqdm
 
 from dream_jax.errors import UserError
 from dream_jax.storage import hub
@@ -81,6 +82,8 @@ def test_only_the_files_that_are_read_are_downloaded_and_only_once(asked, capsys
     asked.clear()
     assert len(hub.find_model("org/model", COMMIT).weight_files()) == 2
     assert not asked and not capsys.readouterr().err
+    with tqdm() as later:  # A bar that was left open would push it down the screen.
+        assert later.pos == 0
     with pytest.raises(UserError, match="Cannot download 'org/other'"):
         hub.find_model("org/other")
 
