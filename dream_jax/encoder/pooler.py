@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dream_jax.errors import UserError
 from dream_jax.nn.parameters import Params
 from dream_jax.transformer.traits import Architecture
 from dream_jax.transformer.weights import Tensors, random_value
@@ -76,6 +77,11 @@ class Pooler(NamedTuple):
         found |= {ours: held[theirs].T for theirs, ours in self._names.items() if theirs in held}
         if "classifier.weight" in held:
             mix_N = self._mix(len(held["classifier.weight"]))
+            if mix_N.any() and not held.keys() >= self._names.keys():
+                raise UserError(
+                    "The backbone has a classifier, but not the dense layer under it. If it is an "
+                    "adapter, train it with modules_to_save=['classifier', 'pooler']."
+                )
             if mix_N.any():
                 found["head"] = mix_N @ held["classifier.weight"]
                 found["head_bias"] = mix_N[None] @ held["classifier.bias"]
@@ -90,6 +96,11 @@ class Pooler(NamedTuple):
         agrees = np.array([name.startswith("entail") for name in names])
         denies = np.array([bool(re.match("contradict|no[tn].entail", name)) for name in names])
         return (agrees.astype(np.float32) - denies) / 2 * (agrees.any() and denies.any())
+
+    @property
+    def modules(self) -> list[str]:
+        """What PEFT must save whole."""
+        return ["head" if self._is_normed else "pooler", "classifier"]
 
     def tensors(self, values: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
         """As transformers' multiple-choice models name them."""

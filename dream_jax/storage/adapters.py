@@ -15,6 +15,7 @@ _UNDERSTOOD = re.compile(
     r"r|lora_alpha|lora_dropout|use_rslora|(rank|alpha|layers)_pattern|(target|exclude)_modules"
     r"|layers_to_transform|fan_in_fan_out|base_model_name_or_path|revision|task_type|auto_mapping"
     r"|inference_mode|peft_version|megatron_core|qalora_group_size|eva_config|ensure_weight_tying"
+    r"|modules_to_save"  # Which are judged by their tensors.
 )
 _ALLOWED: dict[str, tuple] = {
     "peft_type": ("LORA",),
@@ -22,8 +23,9 @@ _ALLOWED: dict[str, tuple] = {
     # The others, such as PiSSA, change the base's own weights.
     "init_lora_weights": (True, "gaussian", "eva", "orthogonal"),
 }
-# A checkpoint may or may not have the prefix that its adapter has, such as `transformer.`.
-_IN_A_BLOCK = re.compile(r"[^.]+\.\d+\..*")
+# A name from its block on, or from its part of an encoder's head. A checkpoint may or may not have
+# the prefix that its adapter has, such as `transformer.`.
+_PLACE = re.compile(r"[^.]+\.\d+\..*|\b(?P<head>pooler|classifier|head)\..*")
 _STORES_INPUTS_FIRST = ("gpt2", "openai-gpt")
 
 
@@ -50,9 +52,11 @@ class Adapter(NamedTuple):
         self, tensors: Iterable[tuple[str, np.ndarray]], config: Mapping[str, Any]
     ) -> Iterator[tuple[str, np.ndarray]]:
         """`config` is the base's. A changed matrix is float32, which keeps a small update."""
-        waiting = self._modules()
+        waiting, whole = self._modules(), self._head()
         for name, tensor in tensors:
-            if (place := _IN_A_BLOCK.search(name)) and place[0] in waiting:
+            if (place := _PLACE.search(name)) and place["head"] in whole.values():
+                continue
+            if place and place[0] in waiting:
                 update = self._update(waiting.pop(place[0]))
                 update = update.T if config["model_type"] in _STORES_INPUTS_FIRST else update
                 if update.shape != tensor.shape:
@@ -61,6 +65,12 @@ class Adapter(NamedTuple):
             yield name, tensor
         if waiting:
             raise self._misfit(f"that has no {min(waiting)}")
+        yield from ((name.removeprefix(PREFIX), self.factors[name]) for name in whole)
+
+    def _head(self) -> dict[str, str]:
+        """The tensors that replace a part of an encoder's head, and each one's part."""
+        places = {name: _PLACE.search(name) for name in self.factors if ".lora_" not in name}
+        return {name: place["head"] for name, place in places.items() if place and place["head"]}
 
     def _misfit(self, cause: str) -> UserError:
         return UserError(f"The adapter in {self.name} was made for another base model: {cause}.")
@@ -68,10 +78,10 @@ class Adapter(NamedTuple):
     def _modules(self) -> dict[str, str]:
         """PEFT's name for each module that it adapts, by the end of its matrix's name."""
         modules = {}
-        for name in self.factors:
+        for name in sorted(self.factors.keys() - self._head()):
             module = re.sub(r"\.lora_[AB]\.weight$", "", name)
             is_whole = all(f"{module}.lora_{x}.weight" in self.factors for x in "AB")
-            if not is_whole or not (place := _IN_A_BLOCK.search(module)):
+            if not is_whole or not (place := _PLACE.search(module)):
                 raise _refusal(self.name, f"the tensor {name}")
             modules[f"{place[0]}.weight"] = module
         return modules

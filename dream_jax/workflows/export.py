@@ -1,4 +1,4 @@
-"""Writes a decoder's checkpoint as a Hugging Face folder: with LoRA merged, or as a PEFT adapter.
+"""Writes a checkpoint as a Hugging Face folder: with LoRA merged, or as a PEFT adapter.
 
 The weights pass through the host's memory one at a time, and never reach a device. So a model that
 needed a mesh to train needs none here.
@@ -93,8 +93,6 @@ def _write_merged(
 
 def _more_than_an_adapter(learner: ChoiceLearner) -> str:
     model, backbone = learner.config.model, learner.backbone
-    if learner.pooler:
-        return "an encoder's head trains too"
     if not model.lora_rank:
         return "it was trained without LoRA"
     if not model.pretrained or backbone.name in BUILT_IN:
@@ -137,6 +135,9 @@ def _write_adapter(
         "target_modules": list(widths),
         "fan_in_fan_out": not names.transposed,
     }
+    if learner.pooler:  # PEFT has no task for multiple choice.
+        settings |= {"task_type": None, "modules_to_save": learner.pooler.modules}
+        factors |= {adapters.PREFIX + name: x for name, x in learner.pooler.tensors(values)}
     model_folder.write_tensors(folder / adapters.WEIGHTS, factors)
     files.write_json(folder / adapters.CONFIG, settings)
     return values

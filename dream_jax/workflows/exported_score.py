@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from tokenizers import AddedToken, Tokenizer
-from transformers import AutoModel, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForMultipleChoice
 
 from dream_jax.data.speakers import GENDERS, Turn, parse_turns, target_speaker
 
@@ -162,7 +162,7 @@ class Scorer:
     @torch.no_grad()
     def encoder_score(self, read: Marked, asked: Marked, answer: Marked) -> float:
         """If the dialogue is shared, a piece sees only itself and the pieces before it."""
-        body, extra, is_shared = self.model, self.extra, self.config["share_dialogue"]
+        body, extra, is_shared = self.model.base_model, self.extra, self.config["share_dialogue"]
         pieces = [read, asked, read[:1] * is_shared + answer]
         rows = [(*token, n) for n, piece in enumerate(pieces) for token in piece]
         tokens, marks, piece = torch.tensor(rows, device=body.device).T
@@ -229,16 +229,16 @@ class Scorer:
 
 
 def load_model(folder: Path, is_encoder: bool) -> Any:
-    if is_encoder:
-        return AutoModel.from_pretrained(folder, attn_implementation="sdpa")
+    kind: Any = AutoModelForMultipleChoice if is_encoder else AutoModelForCausalLM
+    options: dict[str, Any] = {"attn_implementation": "sdpa"} if is_encoder else {}
     if not (folder / "adapter_config.json").exists():
-        return AutoModelForCausalLM.from_pretrained(folder)
+        return kind.from_pretrained(folder, **options)
     import peft
 
     settings = peft.PeftConfig.from_pretrained(str(folder))
-    base = AutoModelForCausalLM.from_pretrained(
-        settings.base_model_name_or_path, revision=settings.revision, dtype=torch.float32
-    )
+    # An encoder's base may have a head of another size, which the adapter replaces.
+    options |= {"revision": settings.revision, "ignore_mismatched_sizes": is_encoder}
+    base = kind.from_pretrained(settings.base_model_name_or_path, dtype=torch.float32, **options)
     return peft.PeftModel.from_pretrained(base, str(folder)).merge_and_unload()
 
 

@@ -53,7 +53,7 @@ def test_an_adapter_scores_as_it_does_in_peft(family, beside, settings, tmp_path
     [
         ({"use_dora": True}, "use_dora=True"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights='pissa'"),
-        ({"modules_to_save": ["norm"]}, "modules_to_save"),
+        ({"modules_to_save": ["norm"]}, "the tensor .*norm"),
         ({"target_modules": ["lm_head"]}, "the tensor .*lm_head"),
     ],
 )
