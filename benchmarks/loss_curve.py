@@ -28,6 +28,7 @@ Update = tuple[list[Question], float]  # Its questions and its learning rate.
 
 def recipe(overrides: Mapping[str, object]) -> dream_jax.Config:
     comparable = {"model.dropout": 0, "model.dtype": "float32", "model.dialogue_tokens": 0}
+    comparable["model.speaker_method"] = "target"
     return dream_jax.load_config("ftlmpp_gpt1", {**comparable, **overrides})
 
 

@@ -29,7 +29,7 @@ from dream_jax.training import runtime
 from dream_jax.training.engine import Engine
 
 MODELS: dict[str, tuple[str, dict[str, str]]] = {
-    "openai-gpt": ("ftlmpp_gpt1", {}),
+    "openai-gpt": ("ftlmpp_gpt1", {"model.speaker_method": "target"}),
     "gpt2": ("ftlmpp", {}),
     "smollm2-135m": ("cpu", {"model.backbone": "HuggingFaceTB/SmolLM2-135M"}),
 }

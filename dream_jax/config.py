@@ -58,7 +58,7 @@ class ModelConfig:
     remat: bool = _key(False, tags=Is.FREE)
     scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
     attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING)
-    speaker_method: Literal["target", "roles", "trees_only"] = "target"
+    speaker_method: Literal["target", "three_segments", "roles", "trees_only"] = "target"
     spell_speakers: bool = _key(False, tags=Is.WORDING)
     answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING)
     shots: int = _key(0, 0, 1000, tags=Is.WORDING)
@@ -66,6 +66,7 @@ class ModelConfig:
     dialogue_tokens: int = _key(0, tags=Is.READING)
     frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING)
     share_dialogue: bool = True
+    table_dropout: bool = _key(False, tags=Is.TRAINING)
 
     @property
     def attention_rate(self) -> float:

@@ -27,6 +27,7 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "model.lora_alpha": ("model.lora_rank", bool),
     "model.speaker_method": ("model.speaker_embedding", bool),
     "model.shots_from": ("model.shots", bool),
+    "model.table_dropout": ("model.dropout", bool),
     "reader.hops": ("system", "gar".__eq__),
     "reader.freeze_vectors": ("system", "comatch".__ne__),
     "features.vectors": ("knowledge.vectors", bool),
@@ -41,7 +42,8 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 # What scoring reads of the `train` keys: the batch's shape, and what draws guesses and shots.
 _OF_SCORING = {"rows", "row_length", "accumulation", "min_rows", "deterministic"}
 _OF_SCORING |= {"seed", "drop_overlap"}
-_OF_TRAINING = ("model.lm_weight", "model.dropout", "model.attention_dropout", "model.remat")
+_OF_TRAINING = {"model.lm_weight", "model.remat"}
+_OF_TRAINING |= {"model.dropout", "model.attention_dropout", "model.table_dropout"}
 
 
 def why_ignored(key: str, settings: Settings, training: bool = True) -> str | None:

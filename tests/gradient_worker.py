@@ -17,10 +17,11 @@ def step_gradients(overrides):
     settings = dict(overrides)
     engine = helpers.make_engine(dream_jax.load_config("tiny", settings, settings.pop("with", ())))
     asked = dream_jax.load_questions("sample", "train")[:12]
-    examples = engine.learner.encode(
-        [replace(q, extra={"evidence": 1 + q.index}, taught=(0.2, 0.7, 0.1)) for q in asked]
-    )
-    plan = BatchPlan([(0, 1), (2,), (3,), (4,), (5,)], 5, 256)  # Five rows fit no mesh evenly.
+    asked = [replace(q, extra={"evidence": 1 + q.index}, taught=(0.2, 0.7, 0.1)) for q in asked]
+    if engine.learner.config.model.lm_weight:  # Its tree comes last.
+        asked.append(replace(asked[0], text="", options=(), label=None, taught=None))
+    examples = engine.learner.encode(asked)
+    plan = BatchPlan([(0, 1), (2,), (3,), (4,), (-1,)], 5, 256)  # Five rows fit no mesh evenly.
     params, frozen = helpers.perturbed(engine)
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan)
     kernel = jax.tree.leaves((params | frozen)["blocks.0.mlp.up.kernel"])[0]

@@ -89,7 +89,8 @@ def loss_and_scores(learner, params, questions):
             params = params | {table: jnp.concatenate([old, new])}
     network, added = learner.blueprint.bind(params), 0
     if "speakers" in params:
-        added = jnp.where(speakers[..., None] > 0, params["speakers"][speakers - 1], 0)
+        third = params["tokens"][0] if config.speaker_method == "three_segments" else 0
+        added = jnp.where(speakers[..., None] > 0, params["speakers"][speakers - 1], third)
     hidden, plain = network(tokens, causal(tokens), Dropout(), added)
     features = plain * config.head_scale
     log_probs = jax.nn.log_softmax(hidden[:, :-1] @ network.output_table.T)

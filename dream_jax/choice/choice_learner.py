@@ -144,13 +144,9 @@ class ChoiceLearner(Learner):
 
     def forward(self, params: Params, batch: Batch, dropout: Dropout, every_token: bool) -> Outputs:
         """Without `every_token` only options get log-probabilities, and the table no gradient."""
-        for table in self.grown:
-            rows_ND = params[f"added_{table}"]
-            params = params | {
-                table: params[table].astype(jnp.float32).at[-len(rows_ND) :].add(rows_ND)
-            }
-        network, token_BT = self.blueprint.bind(params), batch["token"]
-        marks_BTD = sum(jnp.pad(params[n], ((1, 0), (0, 0)))[batch[n]] for n in self.fields)
+        params, token_BT = params | self._tables(params, dropout), batch["token"]
+        network = self.blueprint.bind(params)
+        marks_BTD = sum(self._mark_vectors(params, name)[batch[name]] for name in self.fields)
         recompute = self._recomputes(*token_BT.shape)
         # A pair's second text is the question and the option, less any classification token.
         segment_BT = (batch["part"] >= PARTS.index("question")) & (batch["position"] > 0)
@@ -170,6 +166,23 @@ class ChoiceLearner(Learner):
                 score_BT = head.score(outputs._replace(dropout=dropout.at(n)), self.config)
                 outputs = outputs._replace(score_BT=outputs.score_BT + score_BT)
         return outputs
+
+    def _tables(self, params: Params, dropout: Dropout) -> Params:
+        """The embedding tables that this step reads in place of the stored ones."""
+        tables, model = {}, self.config.model
+        for name in self.grown:
+            rows_ND = params[f"added_{name}"]
+            tables[name] = params[name].astype(jnp.float32).at[-len(rows_ND) :].add(rows_ND)
+        for site, name in enumerate(["tokens", "positions", "segments", *self.fields]):
+            if model.table_dropout and name in params:
+                tables[name] = dropout.of_table(tables.get(name, params[name]), model.dropout, site)
+        return tables
+
+    def _mark_vectors(self, params: Params, field: str) -> jax.Array:
+        """Mark 0 adds nothing, except in the paper's released code, where it adds token 0."""
+        if field == "speakers" and self.config.model.speaker_method == "three_segments":
+            return jnp.concatenate([params["tokens"][:1], params[field]])
+        return jnp.pad(params[field], ((1, 0), (0, 0)))
 
     @property
     def _scores_log_probs(self) -> bool:
@@ -194,10 +207,12 @@ class ChoiceLearner(Learner):
         outputs = self.forward(params, batch, dropout, every_token)
         totals = {name: term.total(outputs, self.config) for name, (_, term) in self.terms.items()}
         loss = sum((self.terms[name][0] * total for name, total in totals.items()), jnp.zeros(()))
-        return {"loss": loss, **totals, "accuracy": outputs.right_answers()}
+        counts = {"accuracy": outputs.right_answers(), "asked": batch["target"].sum()}
+        return {"loss": loss, **totals, **counts}
 
     def denominator(self, batch: Batch) -> jax.Array:
-        return batch["target"].sum().round().astype(int)
+        """A text with no questions counts as one."""
+        return jnp.maximum(batch["weight"].sum().round().astype(int), 1)
 
     def work(self, batch: Batch) -> dict[str, jax.Array]:
         arch = self.backbone.architecture

@@ -17,7 +17,7 @@ FIELDS = {
     "first": np.int32(0),  # The first token that sees it.
     "end": np.int32(0),  # The index just past its subtree, and so past the last that sees it.
     "parent": np.int32(0),  # The token that predicts it. A root is its own parent.
-    "weight": np.float32(0),  # Its share of the language-model loss: 1 for a whole question.
+    "weight": np.float32(0),  # Its share of the language-model loss: 1 a question or bare text.
     "option_weight": np.float32(0),  # Its share of an option's log-likelihood.
     "question": np.int32(-1),  # On an option's last token: where its question starts.
     "target": np.float32(0),  # On an option's last token: its share of the right answer.
@@ -68,6 +68,9 @@ class _Listing:
                 question = chain("question", branch.tokens, depth, tip, at + branch.size)
                 for marks, values in zip(self.marks, branch.marks, strict=True):
                     marks += values
+                if not branch.options:
+                    self.paths += prefix, trunk, question, question  # Which is empty.
+                    self.shares.append(1 / max(1, depth - 1))
                 for n, ids in enumerate(branch.options):
                     scoring = start, branch.targets[n], branch.option_weights[n]
                     place = depth + asked, start + asked - 1, at + len(ids)

@@ -1,4 +1,4 @@
-"""FTLM++ on the paper's own backbone, OpenAI GPT, with dialogues cut as its authors cut them."""
+"""FTLM++ on the paper's own backbone, OpenAI GPT, as its authors' released code runs it."""
 
 from dream_jax.config import Config, ModelConfig, TrainConfig
 
@@ -11,7 +11,8 @@ def get_config() -> Config:
             head_init=0.02,
             dialogue_tokens=254,
             truncation="start",
-            dtype="bfloat16",
+            speaker_method="three_segments",
+            table_dropout=True,
         ),
         train=TrainConfig(epochs=2),
     )

@@ -27,7 +27,7 @@ def without_recurring(questions: Sequence[Question], others: Sequence[Question])
 def held_out(data: sources.Data) -> list[Question]:
     """The questions of whichever of dev and test the data has."""
     splits = (split for split in sources.available_splits(data) if split != "train")
-    return [question for split in splits for question in sources.load_questions(data, split)]
+    return [question for split in splits for question in sources.load_with_bare(data, split)]
 
 
 def seen(data: sources.Data, split: str, questions: Sequence[Question]) -> list[bool] | None:
@@ -35,7 +35,7 @@ def seen(data: sources.Data, split: str, questions: Sequence[Question]) -> list[
     if split == "train" or "train" not in sources.available_splits(data):
         return None
     try:
-        return _recur(questions, sources.load_questions(data, "train"))
+        return _recur(questions, sources.load_with_bare(data, "train"))
     except UserError as error:  # The split that is scored is whole, so its accuracy stands.
         tell(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
         return None

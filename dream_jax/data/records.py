@@ -9,7 +9,7 @@ from typing import Any
 from dream_jax.data.formats import answers
 from dream_jax.data.formats.cells import clean, is_blank, text_of
 from dream_jax.data.formats.fields import listed, plain
-from dream_jax.data.formats.rows import NO_DIALOGUE, Record
+from dream_jax.data.formats.rows import NO_DIALOGUE, NO_OPTIONS, Record
 from dream_jax.data.formats.turns import dialogue_lines
 from dream_jax.data.reading import tell
 from dream_jax.data.speakers import parse_turns, target_speaker
@@ -42,8 +42,10 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
                 if key not in dialogues:
                     dialogues[key] = Dialogue(given or str(len(dialogues) + 1), parse_turns(lines))
                 dialogue = dialogues[key]
-            text, options = text_of(record.question, "question"), _options(record.choice)
-            if not is_blank(record.answer):
+            text, options = "", tuple[str, ...]()
+            if record.choice is not NO_OPTIONS:
+                text, options = text_of(record.question, "question"), _options(record.choice)
+            if options and not is_blank(record.answer):
                 written[len(questions)] = answers.written(record, options)
         except UserError as error:
             raise UserError(f"{record.where}: {error}") from None
@@ -55,7 +57,8 @@ def to_questions(records: Iterable[Record], name: str = "", form: str = "") -> l
         questions[n] = dataclasses.replace(questions[n], label=label)
     columns = dict.fromkeys(column for question in questions for column in question.extra)
     if others := [column for column in columns if plain(column) not in ("id", "documentid")]:
-        cure = "" if written else " (--field=answer=COLUMN names the answer)"
+        is_unanswered = not written and not questions[0].is_bare
+        cure = " (--field=answer=COLUMN names the answer)" * is_unanswered
         notes.add(f"only plug-ins read these columns: {listed(others)}{cure}")
     for note in sorted(notes) if name else ():
         tell(f"{name}: {note}.")

@@ -76,6 +76,17 @@ def available_splits(data: Data) -> list[str]:
 
 def load_questions(data: Data, split: str = "dev") -> list[Question]:
     """The questions of a split, or of one file, in their order."""
+    questions = load_with_bare(data, split)
+    if bare := next((each for each in questions if each.is_bare), None):
+        raise UserError(
+            f"In {data_name(data)}, dialogue {bare.dialogue.id} has no questions. Add one, or "
+            "remove it. Only `train` and `overlap` take a dialogue alone."
+        )
+    return questions
+
+
+def load_with_bare(data: Data, split: str) -> list[Question]:
+    """A dialogue with no questions stands among them as a bare one."""
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
     if isinstance(data, Mapping):
@@ -102,6 +113,12 @@ def load_questions(data: Data, split: str = "dev") -> list[Question]:
     if not questions:
         raise UserError(f"{name} holds no questions.")
     return questions
+
+
+def dev_questions(data: Data) -> list[Question]:
+    """Those that can choose a run's best step. There may be none."""
+    dev = load_with_bare(data, "dev") if "dev" in available_splits(data) else []
+    return [question for question in dev if not question.is_bare]
 
 
 def load_annotations(data: files.PathLike, split: str) -> annotations.Annotations:

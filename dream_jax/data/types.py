@@ -39,6 +39,11 @@ class Question:
     taught: tuple[float, ...] | None = None  # Set for training, from a teacher and any label.
 
     @property
+    def is_bare(self) -> bool:
+        """It only carries a dialogue that has no questions, for the language-model loss."""
+        return not self.options
+
+    @property
     def targets(self) -> tuple[float, ...]:
         """Each option's share of the right answer. All are 0 if none is known."""
         return self.taught or tuple(float(n == self.label) for n in range(len(self.options)))

@@ -30,14 +30,14 @@ def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
     devices.start_jax(config)
-    from dream_jax.data.sources import available_splits
+    from dream_jax.data.sources import dev_questions
     from dream_jax.training.distributed import say
     from dream_jax.workflows.train import train_to_end
 
     is_patient = config.train.patience and "train.patience" in cli.typed_overrides()
-    if is_patient and "dev" not in available_splits(FLAGS.data):
+    if is_patient and not dev_questions(FLAGS.data):
         raise UserError(
-            f"config.train.patience would have no effect: {FLAGS.data} has no dev split."
+            f"config.train.patience would have no effect: {FLAGS.data} has no dev questions."
         )
     try:
         train_to_end(config, FLAGS.data, FLAGS.workdir)

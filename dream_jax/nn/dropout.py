@@ -25,12 +25,17 @@ class Dropout:
     """
 
     key_B: jax.Array | None = None  # uint32. None turns dropout off.
+    step_key: jax.Array | None = None  # The same for all the rows of a step.
 
     def at(self, site: int) -> "Dropout":
         """An independent stream, for a layer or a place within one."""
         if self.key_B is None:
             return self
         return Dropout(_mix(self.key_B + np.uint32((site + 1) * 0x9E3779B9 % 2**32)))
+
+    def of_table(self, table: jax.Array, rate: float, site: int) -> jax.Array:
+        """One mask for a whole step."""
+        return Dropout(self.step_key).at(site)(table[None], rate)[0]
 
     def __call__(self, x: jax.Array, rate: float, index: jax.Array | None = None) -> jax.Array:
         """Drops elements of `x`, whose first axis is B. Equal `index` values drop together."""

@@ -72,6 +72,7 @@ def _roles(dialogue: Dialogue) -> dict[str | None, int]:
 _TARGETS = TokenField(2, _target_or_rest, labels=("target", "rest"))
 SPEAKER_METHODS = {
     "target": _TARGETS,
+    "three_segments": _TARGETS,  # The learner gives unmarked tokens the third.
     "trees_only": _TARGETS,
     "roles": TokenField(
         len(_ROLES),

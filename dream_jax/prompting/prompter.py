@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from dream_jax.config import Config
 from dream_jax.data.types import Dialogue, Question, data_hash, without_dialogues
@@ -85,7 +86,11 @@ class Prompter:
 
         # Questions share a trunk when they have one dialogue, one view of it and one cut.
         groups: dict[tuple[object, Trunk], list[Branch]] = defaultdict(list)
+        bare: list[Tree] = []
         for n, (question, own) in enumerate(zip(questions, tokens, strict=True)):
+            if question.is_bare:
+                bare += self._windows(n, question, own, start, prefix)
+                continue
             room = self._room(question, own, len(prefix) + len(start) + len(self.closing))
             if is_cut := sum(map(len, own.turns)) > room:
                 turns = shortened(question, own.turns, room, self.config.truncation, index_of)
@@ -115,7 +120,21 @@ class Prompter:
             tree
             for (_, trunk), branches in groups.items()
             for tree in grow_trees(trunk, branches, self.train.row_length)
-        ]
+        ] + bare
+
+    def _windows(
+        self, index: int, question: Question, own: Tokens, start: Ids, prefix: tuple[int, ...]
+    ) -> Iterator[Tree]:
+        """All of a dialogue that has no questions, in even pieces that each fit a row."""
+        lead, tokens = start + own.lead, joined(own.turns)
+        marks = [joined(x) for x in self._marks(question, dict(enumerate(own.turns)), [], [])]
+        room = max(2, min(self.train.row_length, self.budget - len(prefix)) - len(lead))
+        count = math.ceil(len(tokens) / room)
+        branch = Branch(index, (), (), [()] * len(marks), (), (), truncated=False)
+        for n in range(count):
+            piece = slice(n * len(tokens) // count, (n + 1) * len(tokens) // count)
+            carried = tuple(joined([[0] * len(lead), each[piece]]) for each in marks)
+            yield Tree(Trunk(joined([lead, tokens[piece]]), carried, prefix), [branch])
 
     def _marks(
         self, question: Question, turns: dict[int, Ids], asked: Ids, options: list[Ids]

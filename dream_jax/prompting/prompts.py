@@ -84,6 +84,8 @@ class Wording(NamedTuple):
         return [self.prompt.turn(turn) for turn in turns]
 
     def texts(self, question: Question) -> Texts:
+        if question.is_bare:
+            return Texts(question.dialogue, "", [])
         asked = self.asked(question)
         options = [self.prompt.option(option) for option in asked.options]
         return Texts(question.dialogue, self.prompt.question(asked) + self.frames[-1], options)

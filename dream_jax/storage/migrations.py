@@ -28,6 +28,7 @@ _FORMAT_2 = {
     "model.dialogue_tokens": 0,
     "model.frozen_dtype": "auto",
     "model.share_dialogue": True,
+    "model.table_dropout": False,
     "reader.start": "random",
     "reader.vector_scale": 0.4,
     "reader.freeze_vectors": False,

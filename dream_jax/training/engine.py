@@ -176,7 +176,8 @@ class Engine:
         ).reshape(micro_batches, rows)
 
         def loss(params: Params, micro: Batch, key_B: jax.Array) -> tuple[jax.Array, Metrics]:
-            sums = self.learner.losses(params | frozen, micro, Dropout(key_B))
+            dropout = Dropout(key_B, jax.random.bits(step_key, (1,)))
+            sums = self.learner.losses(params | frozen, micro, dropout)
             means = {name: total / questions for name, total in sums.items()}
             return means["loss"], means
 

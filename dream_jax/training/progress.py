@@ -49,6 +49,11 @@ class Progress:
                 f"The loss or its gradient is not finite at step {step}. Earlier checkpoints are "
                 "kept. Try a lower config.train.learning_rate in a new --workdir."
             )
+        # `asked` is the share of a batch that is questions, and not bare text.
+        if asked := values.pop("asked", None):
+            values["accuracy"] /= round(asked, 6)
+        elif asked == 0:
+            del values["accuracy"]
         values = self.speed.read(values)
         self.write(step, values)
         shown = {

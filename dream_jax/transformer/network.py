@@ -51,7 +51,8 @@ class Network(nnx.Module):
         self.blocks = nnx.List(Block(arch, config, layer) for layer in range(arch.layers))
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
         self.untied_output = None if arch.tied else parameter(V, D)
-        self.embedding_scale, self.rate = arch.embedding_scale, config.dropout
+        self.embedding_scale = arch.embedding_scale
+        self.rate = 0 if config.table_dropout else config.dropout
         self.first_position = arch.first_position
         self.frozen_layers, self.scan = config.frozen_layers, config.scan_layers
 

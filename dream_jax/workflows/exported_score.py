@@ -156,8 +156,11 @@ class Scorer:
         return split, prompt[said:], [whole[len(prompt) :] for whole in wholes]
 
     def voices(self, marks: torch.Tensor) -> Any:
-        table = self.extra.get("speakers")
-        return 0 if table is None else torch.nn.functional.pad(table, (0, 0, 1, 0))[marks]
+        if "speakers" not in self.extra:
+            return 0
+        third = self.model.get_input_embeddings().weight[:1]
+        unmarked = third * (self.config["speaker_method"] == "three_segments")
+        return torch.cat([unmarked, self.extra["speakers"]])[marks]
 
     @torch.no_grad()
     def encoder_score(self, read: Marked, asked: Marked, answer: Marked) -> float:

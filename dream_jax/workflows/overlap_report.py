@@ -19,7 +19,7 @@ def overlap(
     data: files.PathLike, split: str, against: files.PathLike, against_split: str | None = None
 ) -> dict[str, Any]:
     """Without `against_split`, it looks in every split of `against` but the one looked for."""
-    questions = sources.load_questions(data, split)
+    questions = sources.load_with_bare(data, split)
     own_split = split if sources.available_splits(data) else None
     names = sources.available_splits(against)
     if names and against_split:
@@ -31,9 +31,10 @@ def overlap(
     others = {
         text: name if names else None
         for name in names or ["train"]
-        for text in compared_texts(sources.load_questions(against, name))
+        for text in compared_texts(sources.load_with_bare(against, name))
     }
     texts = compared_texts(questions)
+    asked = [text for text, each in zip(texts, questions, strict=True) if not each.is_bare]
     dialogues = dict.fromkeys(texts)
     matches = find_overlap(dialogues, others)
     recurring = {match.dialogue for match in matches}
@@ -45,8 +46,8 @@ def overlap(
         "against_splits": names,
         "threshold": THRESHOLD,
         "dialogues": len(dialogues),
-        "questions": len(questions),
-        "recurring_questions": sum(text in recurring for text in texts),
+        "questions": len(asked),
+        "recurring_questions": sum(text in recurring for text in asked),
         "dialogue_ids": list(dict.fromkeys(match.dialogue.id for match in matches)),
         "pairs": [
             {

@@ -42,7 +42,7 @@ def train_to_end(config: Config, data: sources.Data, workdir: files.PathLike) ->
     distributed.check_same_everywhere("the data", hashes)
     if not loaded.dev:
         name = sources.data_name(data)
-        distributed.say(f"{name} has no dev split, so the latest step counts as the best.")
+        distributed.say(f"{name} has no dev questions, so the latest step counts as the best.")
 
     def record(**progress: int) -> None:
         """Comes once the system is built, so that a mistyped name does not claim the folder."""

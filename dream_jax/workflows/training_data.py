@@ -37,7 +37,9 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
     taught = teachers.taught({each.name: each.train for each in sets}, settings)
     for each in sets:
         each.train = taught[each.name]
-        untaught = [question for question in each.train if not question.taught]
+        if each.weight != 0 and any(question.is_bare for question in each.train):
+            _check_learns_text(config, each.name)
+        untaught = [q for q in each.train if not q.taught and not q.is_bare]
         cure = "Training needs every answer, or a teacher in config.train.teacher."
         sources.require_answers(untaught, f"{each.name} (train)", cure)
         sources.require_answers(each.dev, f"{each.name} (dev)", "Training needs every answer.")
@@ -86,8 +88,17 @@ def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
 
 def _load(data: sources.Data, weight: Fraction | None) -> _Set:
     name = data if isinstance(data, str) else sources.data_name(data)
-    train, has_dev = sources.load_questions(data, "train"), "dev" in sources.available_splits(data)
-    return _Set(data, name, weight, train, sources.load_questions(data, "dev") if has_dev else [])
+    train = sources.load_with_bare(data, "train")
+    return _Set(data, name, weight, train, sources.dev_questions(data))
+
+
+def _check_learns_text(config: Config, name: str) -> None:
+    if config.system != "decoder" or not config.model.lm_weight or config.hide_dialogue:
+        raise UserError(
+            f"{name} has dialogues with no questions, which train only a decoder's language-model "
+            "loss. Use a decoder that reads them, with config.model.lm_weight above 0, or leave "
+            "them out."
+        )
 
 
 def _drop_overlap(checked: list[_Set], sets: list[_Set]) -> int:

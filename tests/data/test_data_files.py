@@ -156,7 +156,7 @@ BROKEN = {
     r"record 1 \(dialogue 7\), question 2: 'choice'": DREAM.replace('"Hi, Ann."', "null").replace(
         "null", '"a",' * 30 + '"b"'
     ),
-    r"record 1: the dialogue has no questions": '[[["M: Hi"], [], "1"]]',
+    r"a.json, dialogue 1 has no questions": '[[["M: Hi"], [], "1"]]',
     r"nested far deeper": "[" * 100_000,
     r"line 1, is not JSON at": '[{"a": 1,}]',
     r"'answer' stands twice": '[{"Answer": 1, "answer": 2}]',

@@ -14,6 +14,7 @@ from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
+from dream_jax.nn.dropout import Dropout
 from dream_jax.prompting.chat import read_chat
 from dream_jax.storage import hub
 from dream_jax.systems import new_learner
@@ -52,6 +53,27 @@ def test_shots_letters_and_roles_equal_one_sequence_per_option(sample):
     assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)
     helpers.assert_trees_close(grads, expected)
     assert np.abs(grads["speakers"]).max(1).min() > 1e-5  # Each of the five roles was used.
+
+
+def test_the_released_codes_third_segment_and_table_dropout(sample, monkeypatch):
+    """The reference has no dropout, and is given tables that are already masked."""
+    overrides = {"model.speaker_method": "three_segments", "model.table_dropout": True}
+    engine = helpers.make_engine(helpers.tiny(overrides | {"model.dropout": 0.25}))
+    (params, frozen), examples = helpers.perturbed(engine), engine.learner.encode(sample[:3])
+    plan = BatchPlan([(n,) for n in range(len(examples.trees))], len(examples.trees), 256)
+    monkeypatch.setattr("dream_jax.training.engine.Dropout", lambda _, key: Dropout(None, key))
+    grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
+    # The loss reads every entry of the output table, so only a dropped one has no gradient.
+    assert np.mean(grads["tokens"] == 0) == pytest.approx(0.25, abs=0.01)
+
+    def plain(params):
+        tables = ("tokens", "positions", "speakers")
+        masked = {name: params[name] * (grads[name] != 0) / 0.75 for name in tables}
+        return plain_decoder.loss_and_scores(engine.learner, params | masked, sample[:3])[0]
+
+    loss, expected = jax.jit(jax.value_and_grad(plain))(params)
+    assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)
+    helpers.assert_trees_close(grads, expected)
 
 
 def test_roles_keep_the_batches_of_a_model_with_no_speakers(sample):

@@ -38,7 +38,7 @@ def test_eight_devices_agree_with_one_under_each_axis_and_a_mix(tmp_path):
     mix = {"mesh.fsdp": 2, "mesh.tensor": 2}
     cases = [
         {"mesh.fsdp": 8, "with": [str(helpers.ROOT / f"examples/{name}.py") for name in IDEAS]},
-        {"mesh.tensor": 4, "model.remat": True},
+        {"mesh.tensor": 4, "model.remat": True, "model.table_dropout": True},
         mix | ENCODER,
         mix | helpers.LLAMA_LORA | {"model.scan_layers": True, "model.frozen_dtype": "int8"},
     ]

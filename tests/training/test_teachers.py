@@ -59,7 +59,9 @@ def test_the_loss_is_against_the_mixed_targets_through_shuffling(system, sample,
 
 def test_a_run_resumes_exactly_and_only_with_its_own_teacher(sample, tmp_path):
     asked, run = half_labelled(sample), tmp_path / "run"
-    config = helpers.tiny({"train.teacher": teacher(tmp_path / "teacher", asked, by_length)})
+    (talk := tmp_path / "talk.csv").write_text("dialogue\nM: Is it far? W: Ten minutes on foot.")
+    folder = teacher(tmp_path / "teacher", asked, by_length)
+    config = helpers.tiny({"train.teacher": folder, "train.mix": f"0.3*{talk}"})
     dream_jax.train(config, asked, run)
     shutil.move(run / "checkpoints/20", tmp_path / "unbroken")
     dream_jax.train(config, asked, run)

@@ -124,7 +124,7 @@ def assert_exported_scores(run, folder, plugins=(), adapter=False):
             {"model.lora_rank": 4, "model.dialogue_tokens": 9, "model.truncation": "end"},
         ),
         ("gpt2", {"model.max_tokens": 40, "model.truncation": "start"}),
-        ("openai-gpt", {"model.lora_rank": 4}),
+        ("openai-gpt", {"model.lora_rank": 4, "model.speaker_method": "three_segments"}),
     ],
 )
 def test_score_py_prints_the_scores_of_evaluate(family, overrides, tmp_path):

@@ -35,6 +35,11 @@ class Layout(NamedTuple):
     counts_from_0: bool  # Their names do.
     expected: str  # The form of answers that such a set is known to have, if any.
 
+    @property
+    def is_bare(self) -> bool:
+        """Its rows are dialogues with no questions."""
+        return not self.places["choice"] and not self.option_columns
+
     def column(self, field: str, row: Mapping[str, Any]) -> str | None:
         return next((name for name in self.places[field] if not is_blank(row.get(name))), None)
 
@@ -45,6 +50,14 @@ def field_count(columns: Iterable[str], reading: Reading) -> int:
     names = set(map(plain, columns))
     found = {known[name] for name in names if name in known}
     return len(found | {"choice" for name in names - {*known} if _OPTION.fullmatch(name)})
+
+
+def only_dialogues(columns: Iterable[str], reading: Reading) -> bool:
+    """Any other column may hold questions under a name that we lack, unless the user says not."""
+    names, given = set(map(plain, columns)) - {""}, dict(reading.fields)
+    talk = {plain(given["dialogue"])} if "dialogue" in given else set(_USUAL["dialogue"])
+    ids = {"id", *_USUAL["dialogue_id"], plain(given.get("dialogue_id", ""))}
+    return bool(names & talk) and (names <= talk | ids or given.get("choice") == "")
 
 
 def listed(columns: Iterable[str]) -> str:
@@ -82,7 +95,9 @@ def find_layout(columns: tuple[str, ...], reading: Reading) -> Layout:
     for name in (*numbered.values(), *(name for names in places.values() for name in names)):
         if counts[name] > 1:
             raise UserError(f"the field '{name}' stands twice. Remove one.")
-    _check_complete(places, {*given, *["choice"] * bool(numbered)}, spelling)
+    if not only_dialogues(columns, reading):
+        settled = {field for field in given if given[field] or field != "choice"}
+        _check_complete(places, {*settled, *["choice"] * bool(numbered)}, spelling)
     return Layout(
         {field: tuple(spelling[name] for name in names) for field, names in places.items()},
         tuple(spelling[name] for name in numbered.values()),
@@ -117,7 +132,8 @@ def _check_complete(
     cures = {
         "dialogue": ", or pass --field=dialogue= if there is none",
         "question": ", or pass --field=question= if there is none",
-        "choice": ", once for a list or once for each option",
+        "choice": ", once for a list or once for each option. If the rows are only dialogues, "
+        "pass --field=choice=",
     }
     unsettled = (field for field in cures if not places[field] and field not in settled)
     if missing := [field for field in unsettled if not public_sets.lacks(field, set(spelling))]:

@@ -61,7 +61,7 @@ def _row(entry: Any, where: str) -> Row:
             f"{where}: expected [turns, questions, id] as in DREAM, or the fields 'dialogue', "
             "'question', 'choice' and 'answer'."
         )
-    if not entry[1]:
-        raise UserError(f"{where}: the dialogue has no questions. Add one, or remove it.")
     row = dict(zip(("dialogue", "questions", "dialogue_id"), entry, strict=True))
+    if not entry[1]:
+        del row["questions"]
     return f"{where} (dialogue {str(entry[2])[:40]})", row

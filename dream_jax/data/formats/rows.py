@@ -12,7 +12,7 @@ from dream_jax.data.reading import FIELDS, Reading
 from dream_jax.errors import UserError
 
 NO_QUESTION = "What comes next?"  # For sets whose options go on from the passage.
-NO_DIALOGUE = object()
+NO_DIALOGUE, NO_OPTIONS = object(), object()
 
 Row = tuple[str, Mapping[str, Any]]  # Its place in the file, for messages, and its cells by name.
 
@@ -65,6 +65,8 @@ def _record(row: Mapping[str, Any], where: str, file: str, reading: Reading) -> 
     values["choice"], marks = _options(values["choice"], row, layout)
     if not layout.places["dialogue"]:
         values["dialogue"] = NO_DIALOGUE
+    if layout.is_bare:
+        values["choice"] = NO_OPTIONS
     if not layout.places["question"]:
         values["question"] = NO_QUESTION
     expected = "letter" if marks and layout.expected in ("", "text") else layout.expected

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from dream_jax.data.formats.cells import MAX_FILE_BYTES, is_blank
-from dream_jax.data.formats.fields import field_count, find_layout, listed, plain
+from dream_jax.data.formats.fields import field_count, find_layout, listed, only_dialogues, plain
 from dream_jax.data.formats.rows import Row
 from dream_jax.data.reading import Reading
 from dream_jax.errors import UserError
@@ -29,6 +29,8 @@ def find_header(candidates: Sequence[list[Any]], name: str, reading: Reading) ->
     counts = [field_count(map(str, cells), reading) for cells in candidates]
     if max(counts, default=0) > 1:
         return counts.index(max(counts))
+    if bare := [n for n, x in enumerate(candidates) if only_dialogues(map(str, x), reading)]:
+        return bare[0]
     first = max(candidates, key=lambda cells: min(3, sum(map(bool, cells))), default=[])
     raise UserError(
         f"{name} has no header row that we know. Its first columns are {listed(map(str, first))}. "
@@ -84,6 +86,8 @@ def _cells(lines: list[str], name: str, reading: Reading) -> Iterator[tuple[str,
     ]
     best = find_header(headers, name, reading)
     start, separator = tries[best]
+    if is_alone := len(headers[best]) == 1:  # One column has no separator, so a comma is text.
+        separator = "\x1f"
     answer = _answer_column([cell.strip() for cell in headers[best]], name, reading)
     is_spaced = f"{separator} " in lines[start]
     reader, done = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), start
@@ -91,7 +95,7 @@ def _cells(lines: list[str], name: str, reading: Reading) -> Iterator[tuple[str,
         where, cells = f"{name}, line {done + 1}", [cell.strip() for cell in row]
         source, done = lines[done : start + reader.line_num], start + reader.line_num
         if not _quotes_pair_up(source, separator) or (
-            len(source) > 1 and _holds_rows(cells, separator, is_spaced, answer)
+            len(source) > 1 and not is_alone and _holds_rows(cells, separator, is_spaced, answer)
         ):
             effect = f"makes one row of {len(source):,} lines" if source[1:] else "would be lost"
             raise UserError(
