@@ -19,20 +19,23 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from tokenizers import processors
 from tokenizers.implementations import ByteLevelBPETokenizer
 
 import dream_jax
-from benchmarks import ask, decoder_speed, train_command
+from benchmarks import ask, train_command, training_speed
 from benchmarks.measuring import Isolated, versions
 from dream_jax.data.types import Question
+from dream_jax.encoder.encoder_families import ENCODERS
 from dream_jax.prompting.backbone import BUILT_IN
 
-PARTS = ("checks", "gpu", "lora", "ask", "peer", "ftlmpp", "ftlmpp_fused")
+PARTS = ("checks", "gpu", "lora", "ask", "peer", "encoder", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"
 # Each recipe's shapes, their toy form, and the type that its real weights are stored in.
 _BACKBONES = {
     "ftlmpp": ("gpt2", "tiny-gpt2", "float32"),
     "gpu": ("qwen3-1.7b", "tiny-llama", "bfloat16"),
+    "encoder": ("roberta-large", "tiny-bert", "float32"),
 }
 
 
@@ -45,12 +48,21 @@ def write_backbone(
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         config = transformers.AutoConfig.for_model(**shape)
-        transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+        is_encoder = shape["model_type"] in ENCODERS
+        kind = getattr(
+            transformers, f"AutoModelFor{'MultipleChoice' if is_encoder else 'CausalLM'}"
+        )
+        kind.from_config(config, dtype=dtype).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(shape))
     texts = {f"{turn}\n" for question in questions for turn in question.dialogue.turns}
     texts |= {f"Question: {each.text}\nAnswer: {' '.join(each.options)}" for each in questions}
     tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(iter(sorted(texts)), shape["vocab_size"], show_progress=False)
+    special = ["[CLS]", "[PAD]", "[SEP]"] * is_encoder
+    tokenizer.train_from_iterator(
+        iter(sorted(texts)), shape["vocab_size"], show_progress=False, special_tokens=[*special]
+    )
+    if is_encoder:
+        tokenizer.post_processor = processors.RobertaProcessing(("[SEP]", 2), ("[CLS]", 0))
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
@@ -61,6 +73,8 @@ def measure(
     sizes: dict[str, Any] = {"train.rows": 2, "train.row_length": 256} if tiny else {}
     settings = {name: {"model.backbone": str(folder / name)} | sizes for name in _BACKBONES}
     settings["ftlmpp"].setdefault("train.rows", 32)
+    settings["encoder"].setdefault("train.rows", 16)
+    decoders = ["ftlmpp", "gpu"]
 
     def write(name: str) -> None:
         real, toy, dtype = _BACKBONES[name]
@@ -76,19 +90,22 @@ def measure(
         name = "gpu" if part in ("gpu", "lora", "ask") else "ftlmpp"
         if part == "checks":
             with ThreadPoolExecutor() as pool:  # Nothing in it is timed.
-                found = dict(zip(settings, pool.map(check, settings), strict=True))
+                found = dict(zip(decoders, pool.map(check, decoders), strict=True))
             return found | {"passed": all(each["passed"] for each in found.values())}
         if part == "ask":
             return ask.compare(name, settings[name], questions, 1 if tiny else 9)
+        effort = 1 if tiny else 3
+        if part == "encoder":
+            return training_speed.compare_encoder(settings[part], questions, effort, effort)
         if part in ("lora", "peer"):
-            config, effort = dream_jax.load_config(name, settings[name]), 1 if tiny else 3
-            return decoder_speed.compare(config, questions, effort, effort, part == "lora")
+            config = dream_jax.load_config(name, settings[name])
+            return training_speed.compare(config, questions, effort, effort, part == "lora")
         short = {"train.max_steps": 2 if tiny else 30, "train.eval_questions": 50}
         fused = {"model.attention_dropout": 0} if part == "ftlmpp_fused" else {}
         return train_command.measure(name, settings[name] | short | fused, data)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(write, settings))
+        list(pool.map(write, settings if "encoder" in parts else decoders))
     for part in parts:
         start = time.perf_counter()
         try:

@@ -31,7 +31,7 @@ _MAX_TOKENS = {"cpu": 2048, "cuda": 32_768}
 _MAX_STATES = 3.6e8  # Tokens x width x layers: about 20 GB, which leaves our side room on a GPU.
 
 
-def _tensor(value: np.ndarray) -> torch.Tensor:
+def as_tensor(value: np.ndarray) -> torch.Tensor:
     return torch.tensor(np.asarray(value, np.float32))
 
 
@@ -51,6 +51,8 @@ def adamw(trained: Sequence[torch.Tensor], config: TrainConfig) -> torch.optim.A
 
 
 class Peer:
+    _sequences = staticmethod(sequences)
+
     def __init__(
         self,
         config: Config,
@@ -68,14 +70,14 @@ class Peer:
         learner = ChoiceLearner(config, load_backbone(config), jax.devices("cpu")[0])
         arch = learner.backbone.architecture
         self.max_tokens = min(_MAX_TOKENS[self.device], _MAX_STATES / arch.width / arch.layers)
-        self.sequences = functools.cache(lambda n: sequences(learner, questions[n]))
+        self.sequences = functools.cache(lambda n: self._sequences(learner, questions[n]))
         values = dict(learner.initial_values()) | dict(changed or {})
         with torch.device(self.device):
             self.model = self._model(learner, values)
             own = [name for name in ("head", "speakers", "likelihood") if name in values]
-            self.extra = torch.nn.ParameterDict({name: _tensor(values[name]) for name in own})
+            self.extra = torch.nn.ParameterDict({name: as_tensor(values[name]) for name in own})
         self.body = self.model.base_model
-        self.blocks = self.body.h if hasattr(self.body, "h") else self.body.layers
+        self.blocks = self.body.get_submodule(arch.names.blocks)
         self.final_norm = getattr(self.body, "ln_f", getattr(self.body, "norm", None))
         everything = [*self.model.parameters(), *self.extra.parameters()]
         self.trained = [each for each in everything if each.requires_grad]
@@ -91,7 +93,7 @@ class Peer:
         config = transformers.AutoConfig.for_model(**settings)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         for name, value in hugging_face_tensors(values, arch):
-            model.get_parameter(name).data.copy_(_tensor(value))
+            model.get_parameter(name).data.copy_(as_tensor(value))
         if not ours.lora_rank:
             return model
         import peft
@@ -108,7 +110,7 @@ class Peer:
             factors = {k.replace(leaf, "kernel"): x for k, x in values.items() if k.endswith(leaf)}
             for name, value in hugging_face_tensors(factors, arch):
                 factor = model.get_parameter(name.replace(".weight", f".{theirs}.default.weight"))
-                factor.data.copy_(_tensor(value))
+                factor.data.copy_(as_tensor(value))
         for each in model.parameters():
             if self.bfloat16 and not each.requires_grad:  # As PEFT's users load them.
                 each.data = each.data.bfloat16()

@@ -10,9 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import dream_jax
-from benchmarks import ask, decoder_speed, harness, host_speed, measuring, train_command
+from benchmarks import (
+    ask,
+    harness,
+    host_speed,
+    many_checkpoints,
+    measuring,
+    train_command,
+    training_speed,
+)
 
-PARTS = ("ftlmpp", "scorer", "launch", "growth", "lora", "ask", "memory", "precision", "harness")
+PARTS = ["ftlmpp", "scorer", "launch", "growth", "lora", "encoder", "ask", "memory"]
+PARTS += ["checkpoints", "precision", "harness"]
 
 
 def measure(part: str, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -21,8 +30,14 @@ def measure(part: str, arguments: argparse.Namespace) -> dict[str, Any]:
     if part in ("ftlmpp", "lora"):
         config = dream_jax.load_config("cpu" if part == "lora" else part, backbone)
         questions, effort = dream_jax.load_questions(data, "train"), (rounds, arguments.batches)
-        found = decoder_speed.compare(config, questions, *effort, arguments.training_only)
+        found = training_speed.compare(config, questions, *effort, arguments.training_only)
         return {"lora": found} if part == "lora" else found
+    if part == "encoder":
+        settings = {"model.backbone": "FacebookAI/roberta-base", "train.rows": 4} | backbone
+        questions, effort = dream_jax.load_questions(data, "train"), (rounds, arguments.batches)
+        return {"encoder": training_speed.compare_encoder(settings, questions, *effort)}
+    if part == "checkpoints":
+        return {"checkpoints": many_checkpoints.measure(data, backbone)}
     if part == "ask":
         return {"ask": ask.compare("cpu", backbone, dream_jax.load_questions(data, "dev"), rounds)}
     if part == "memory":
@@ -58,7 +73,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="For `memory`, the steps.")
     parser.add_argument("--batches", type=int, default=2, help="Trained on in each round.")
     parser.add_argument("--training_only", action="store_true", help="For `ftlmpp` and `lora`.")
-    parser.add_argument("--backbone", help="In place of that of `ftlmpp`, `lora`, `ask`, `memory`.")
+    parser.add_argument("--backbone", help="In place of each part's own.")
     parser.add_argument("--tree", type=Path, help="Another checkout, for `memory` to run.")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts.split(",")) - set(PARTS):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import dream_jax
 from benchmarks.measuring import Isolated
 from tests import helpers
 
@@ -36,6 +37,18 @@ def test_the_peer_computes_our_scores_with_and_without_its_cache(model, sample):
         np.testing.assert_allclose(theirs(reuse_cache), ours, atol=1e-4)
     peer.train(range(8), updates=1)
     assert np.abs(theirs(False) - ours).max() > 1e-3
+
+
+def test_the_encoders_peer_computes_the_published_forms_scores(sample):
+    from benchmarks.encoder_peer import EncoderPeer
+
+    settings = {"model.backbone": "tiny-bert", "model.share_dialogue": False, "model.lora_rank": 0}
+    settings |= {"model.spell_speakers": False, "model.head_init": 5}
+    config, asked = dream_jax.load_config("encoder", settings), sample[:8]
+    theirs = sorted(EncoderPeer(config, asked).evaluate(range(8), reuse_cache=False).items())
+    ours = np.array([each.scores for each in dream_jax.load(config).answer(asked)])
+    assert np.ptp(ours, axis=1).min() > 1e-3
+    np.testing.assert_allclose([scores for _, scores in theirs], ours, atol=1e-4)
 
 
 def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
@@ -75,17 +88,21 @@ class InProcess(Isolated):
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path, monkeypatch):
-    from benchmarks import ask, decoder_speed, gpu
+    from benchmarks import ask, gpu, training_speed
 
-    for module in (gpu, ask, decoder_speed):
+    for module in (gpu, ask, training_speed):
         monkeypatch.setattr(module, "Isolated", InProcess)
     monkeypatch.setattr(gpu, "ThreadPoolExecutor", lambda: ThreadPoolExecutor(1))
     monkeypatch.setattr("torch.compile", lambda function, **_: function)  # It takes a minute.
     monkeypatch.setattr("dream_jax.training.allocator.keep_freed_memory", lambda **_: None)
-    results = dict(gpu.measure("sample", tmp_path, ["checks", "lora", "ask"], tiny=True))
+    results = dict(gpu.measure("sample", tmp_path, ["checks", "lora", "ask", "encoder"], tiny=True))
     assert not [each for each in results.values() if not each.get("passed", True)]
     assert results["checks"]["gpu"]["gradient_errors"]["bfloat16 xla"] > 1e-4
     assert results["lora"]["gain_from_packing"] > 2
+    shared, published = (
+        results["encoder"][x]["gain_from_packing"] for x in ("shared", "published")
+    )
+    assert 1 <= published < 1.2 and shared > 2
     assert results["ask"]["difference"]["high"] < 1e-3
 
 

@@ -1,13 +1,14 @@
 """Fine-tuning and evaluation against PyTorch: each side in turn, on the same questions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from benchmarks.measuring import Isolated, spread
+from dream_jax import load_config
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.types import Question
@@ -72,6 +73,18 @@ class Workload:
         return sum(float(self.learner.work(batch)["flop"]) for batch in batches)
 
 
+def compare_encoder(
+    overrides: Mapping[str, Any], questions: Sequence[Question], rounds: int, batches: int
+) -> dict[str, Any]:
+    """Each form, trained in full."""
+    settings = {"model.lora_rank": 0, "model.spell_speakers": False, **overrides}
+    forms = {"published": False, "shared": True}
+    configs = {
+        k: load_config("encoder", settings | {"model.share_dialogue": forms[k]}) for k in forms
+    }
+    return {k: compare(each, questions, rounds, batches, True) for k, each in configs.items()}
+
+
 def compare(
     config: Config, questions: Sequence[Question], rounds: int, batches: int, training_only: bool
 ) -> dict[str, Any]:
@@ -81,9 +94,10 @@ def compare(
     scoring = [] if training_only else work.draw(rounds, 2 * batches)
     trained, scored = ([plan for each in some for plan in each] for some in (training, scoring))
     found: dict[str, list[float]] = defaultdict(list)
+    theirs = "encoder_peer:EncoderPeer" if work.learner.pooler else "peer:Peer"
     with (
         closing(Isolated("benchmarks.ours:Ours", config, questions)) as ours,
-        closing(Isolated("benchmarks.peer:Peer", config, questions)) as peer,
+        closing(Isolated(f"benchmarks.{theirs}", config, questions)) as peer,
     ):
         peer("tokenise", work.questions(trained + scored))
         warm = {
