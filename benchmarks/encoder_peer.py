@@ -23,10 +23,8 @@ class EncoderPeer(Peer):
 
     @staticmethod
     def _sequences(learner: ChoiceLearner, question: Question) -> list[Pair]:
-        dialogue, tokenizer = (
-            "\n".join(map(str, question.dialogue.turns)),
-            learner.backbone.tokenizer,
-        )
+        tokenizer = learner.backbone.tokenizer
+        dialogue = "\n".join(map(str, question.dialogue.turns))
         pairs = (tokenizer.encode(dialogue, f"{question.text} {x}") for x in question.options)
         return [Pair(each.ids, each.type_ids) for each in pairs]
 

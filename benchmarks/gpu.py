@@ -49,10 +49,8 @@ def write_backbone(
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         config = transformers.AutoConfig.for_model(**shape)
         is_encoder = shape["model_type"] in ENCODERS
-        kind = getattr(
-            transformers, f"AutoModelFor{'MultipleChoice' if is_encoder else 'CausalLM'}"
-        )
-        kind.from_config(config, dtype=dtype).save_pretrained(folder)
+        kind = "AutoModelForMultipleChoice" if is_encoder else "AutoModelForCausalLM"
+        getattr(transformers, kind).from_config(config, dtype=dtype).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(shape))
     texts = {f"{turn}\n" for question in questions for turn in question.dialogue.turns}
     texts |= {f"Question: {each.text}\nAnswer: {' '.join(each.options)}" for each in questions}

@@ -71,9 +71,4 @@ def measure(data: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
             seconds, passes = command.timed("run", [*flags, f"--output={scratch}/scored"])
     # The first checkpoint's passes also compile.
     alone = _CHECKPOINTS * len(sets) * statistics.mean(passes[len(sets) :])
-    return {
-        "seconds": seconds,
-        "scoring_seconds": alone,
-        "ratio": seconds / alone,
-        "passes": passes,
-    }
+    return {"seconds": seconds, "scoring_seconds": alone, "ratio": seconds / alone}

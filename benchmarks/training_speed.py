@@ -78,11 +78,11 @@ def compare_encoder(
 ) -> dict[str, Any]:
     """Each form, trained in full."""
     settings = {"model.lora_rank": 0, "model.spell_speakers": False, **overrides}
-    forms = {"published": False, "shared": True}
-    configs = {
-        k: load_config("encoder", settings | {"model.share_dialogue": forms[k]}) for k in forms
-    }
-    return {k: compare(each, questions, rounds, batches, True) for k, each in configs.items()}
+    found = {}
+    for form in ("published", "shared"):
+        config = load_config("encoder", settings | {"model.share_dialogue": form == "shared"})
+        found[form] = compare(config, questions, rounds, batches, training_only=True)
+    return found
 
 
 def compare(

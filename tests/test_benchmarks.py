@@ -99,10 +99,8 @@ def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path, monkeypatch):
     assert not [each for each in results.values() if not each.get("passed", True)]
     assert results["checks"]["gpu"]["gradient_errors"]["bfloat16 xla"] > 1e-4
     assert results["lora"]["gain_from_packing"] > 2
-    shared, published = (
-        results["encoder"][x]["gain_from_packing"] for x in ("shared", "published")
-    )
-    assert 1 <= published < 1.2 and shared > 2
+    assert 1 <= results["encoder"]["published"]["gain_from_packing"] < 1.2
+    assert results["encoder"]["shared"]["gain_from_packing"] > 2
     assert results["ask"]["difference"]["high"] < 1e-3
 
 
