@@ -8,7 +8,8 @@ def get_config() -> Config:
     config = cpu.get_config()
     # A sum of log-probabilities favours short options, and a few steps cannot learn that away.
     config.model.length_normalisation = "characters"
-    config.model.likelihood_init = 3
+    config.model.likelihood_init = 6
+    config.model.head_scale = 0  # Sixty questions are too few to train a head.
     config.model.spell_speakers = False
     config.model.frozen_layers = 16
     config.model.scan_layers = True
