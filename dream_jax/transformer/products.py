@@ -21,16 +21,24 @@ def product(axes: str, a: jax.Array, b: jax.Array, dtype: DTypeLike | None = Non
     """`jnp.einsum` of two operands of one type. `dtype` is the result's, and by default theirs."""
     if a.dtype != jnp.bfloat16 or not on_cpu():
         return jnp.einsum(axes, a, b, preferred_element_type=dtype)
-    of_a, rest = axes.split(",")
-    if a.ndim == 2 and of_a[0] == rest[0] and len(a) % _STRIP == 0:
-        axes, a = f"{of_a[::-1]},{rest}", _transposed(a)
+    of_a, of_b, of_result = axes.replace("->", ",").split(",")
+    if of_a[-2] == of_b[-2] and of_a[-2] not in of_result and a.shape[-2] % _STRIP == 0:
+        if 4 * b.shape[-1] <= min(a.shape[-2:]):  # A thin operand is cheaper to transpose.
+            # The two negations cancel, and keep XLA from swapping the operands back.
+            turned = product(f"{of_b},{of_a}->{_turned(of_result)}", -b, a, jnp.float32)
+            return (-turned).mT.astype(dtype or a.dtype)
+        axes, a = f"{_turned(of_a)},{of_b}->{of_result}", _transposed(a)
     return _widening_product(axes, a, b).astype(dtype or a.dtype)
 
 
+def _turned(axes: str) -> str:
+    return axes[:-2] + axes[-1] + axes[-2]
+
+
 def _transposed(a: jax.Array) -> jax.Array:
-    """XLA would fold `a.T` back into the product. The negations keep it from merging the moves."""
-    strips = -a.reshape(-1, _STRIP, a.shape[1]).mT
-    return -strips.swapaxes(0, 1).reshape(a.shape[::-1])
+    """XLA would fold `a.mT` back into the product. The negations keep it from merging the moves."""
+    strips = -a.reshape(*a.shape[:-2], -1, _STRIP, a.shape[-1]).mT
+    return -strips.swapaxes(-3, -2).reshape(a.mT.shape)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -6,10 +6,11 @@ import pytest
 from dream_jax.transformer.products import product
 
 SIZES = {"B": 2, "K": 8, "S": 8}  # Two are equal, so a swap would pass the shape checks.
+AXES = ["NK,KS->NS", "NK,SK->NS", "BNK,BSK->BNS", "BNS,BSK->BNK", "NM,MK->NK", "BNM,BMK->BNK"]
 
 
 @pytest.mark.parametrize("rows", [5, 32, 96])  # A multiple of 32 is transposed in strips.
-@pytest.mark.parametrize("axes", ["NK,KS->NS", "NK,SK->NS", "BNK,BSK->BNS", "BNS,BSK->BNK"])
+@pytest.mark.parametrize("axes", AXES)
 def test_a_bfloat16_product_and_its_gradients_are_exact_on_small_integers(axes, rows):
     rng = np.random.default_rng(0)
     a, b, g = (
