@@ -65,7 +65,7 @@ def test_bad_lists_and_answers_are_refused(sample):
     for data, message in [
         ([], "empty"),
         ([{"question": "Who?"}], "holds a dict"),
-        ({"train": sample}, "no dev questions"),
+        ({"train": sample}, "no dev split"),
         ({"valid": sample}, "Unknown split"),
     ]:
         with pytest.raises(UserError, match=message):
