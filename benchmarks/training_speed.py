@@ -77,7 +77,8 @@ def compare_encoder(
     overrides: Mapping[str, Any], questions: Sequence[Question], rounds: int, batches: int
 ) -> dict[str, Any]:
     """Each form, trained in full."""
-    settings = {"model.lora_rank": 0, "model.spell_speakers": False, **overrides}
+    settings = {"model.lora_rank": 0, "model.frozen_layers": 0, "model.spell_speakers": False}
+    settings |= overrides
     found = {}
     for form in ("published", "shared"):
         config = load_config("encoder", settings | {"model.share_dialogue": form == "shared"})

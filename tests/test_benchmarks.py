@@ -43,7 +43,7 @@ def test_the_encoders_peer_computes_the_published_forms_scores(sample):
     from benchmarks.encoder_peer import EncoderPeer
 
     settings = {"model.backbone": "tiny-bert", "model.share_dialogue": False, "model.lora_rank": 0}
-    settings |= {"model.spell_speakers": False, "model.head_init": 5}
+    settings |= {"model.spell_speakers": False, "model.head_init": 5, "model.frozen_layers": 0}
     config, asked = dream_jax.load_config("encoder", settings), sample[:8]
     theirs = sorted(EncoderPeer(config, asked).evaluate(range(8), reuse_cache=False).items())
     ours = np.array([each.scores for each in dream_jax.load(config).answer(asked)])

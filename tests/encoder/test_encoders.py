@@ -54,7 +54,7 @@ def random_encoder(family, folder, kind="MultipleChoice", **settings):
 
 def config_for(backbone, settings=PUBLISHED, plugins=()):
     small = {"model.backbone": backbone, "model.spell_speakers": False, "train.row_length": 256}
-    return dream_jax.load_config("encoder", small | settings, plugins)
+    return dream_jax.load_config("encoder", small | {"model.frozen_layers": 0} | settings, plugins)
 
 
 def their_logits(model, learner, question):
@@ -171,5 +171,6 @@ def test_co_attention_reads_each_options_own_parts(shared, sample):
     ],
 )
 def test_what_suits_only_the_other_kind_of_model_is_refused(config, settings, needed):
+    small = {"model.backbone": "tiny-bert", "model.frozen_layers": 0}
     with pytest.raises(UserError, match=needed):
-        new_learner(dream_jax.load_config(config, {"model.backbone": "tiny-bert"} | settings))
+        new_learner(dream_jax.load_config(config, small | settings))
