@@ -1,3 +1,5 @@
+import gc
+import importlib.metadata
 import os
 import tempfile
 from pathlib import Path
@@ -9,7 +11,14 @@ _SCRATCH = tempfile.TemporaryDirectory(prefix="dream_jax_tests")
 os.environ.setdefault("DREAM_JAX_CACHE", _SCRATCH.name)
 os.environ["TFDS_DATA_DIR"] = f"{_SCRATCH.name}/tfds"
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tiny models only compile.
+# Tiny models spend their time in compiling. XLA dies of a flag that a later release has dropped.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += (
+        " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
+    )
+gc.set_threshold(100_000)  # Each full collection walks all that JAX and PyTorch have loaded.
 # No test may reach the real addresses. Those that download start a server of their own.
 os.environ["DREAM_JAX_DREAM_URL"] = "http://127.0.0.1:1"
 os.environ["DREAM_JAX_KNOWLEDGE_URL"] = "http://127.0.0.1:1"
