@@ -12,8 +12,8 @@ def get_config() -> Config:
     config.model.head_scale = 1
     config.model.head_init = 0.02
     config.model.frozen_layers = 8
-    # It leaves out the end of the decay, where the rate is under a tenth of its peak.
-    config.train.max_steps = 600
+    # It leaves out the end of the decay, where the rate is under a fifth of its peak.
+    config.train.max_steps = 550
     config.train.schedule_steps = 750
     config.train.learning_rate = 3e-4
     return config
