@@ -1,4 +1,4 @@
-"""A short `cpu` recipe on the base SmolLM2-1.7B, for two CPU cores."""
+"""The `cpu` recipe on the base SmolLM2-1.7B, for two CPU cores."""
 
 from dream_jax.config import Config
 from dream_jax.configs import cpu
@@ -7,9 +7,9 @@ from dream_jax.configs import cpu
 def get_config() -> Config:
     config = cpu.get_config()
     config.model.backbone = "HuggingFaceTB/SmolLM2-1.7B"
-    # It leaves out the end of the decay, where the rate is under an eighth of its peak.
-    config.train.max_steps = 80
-    config.train.schedule_steps = 100
+    # It leaves out the end of the decay, where the rate is under a fiftieth of its peak.
+    config.train.max_steps = 250
+    config.train.schedule_steps = 270
     config.train.accumulation = 2
     config.train.learning_rate = 4e-4
     config.train.eval_questions = 100
