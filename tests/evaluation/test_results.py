@@ -52,10 +52,12 @@ def test_each_row_has_its_own_predictions_and_none_are_left_over():
 
 
 @pytest.mark.parametrize("split", ["dev", "test"])
-def test_the_ensemble_is_that_of_its_members(split):
-    names = re.search(r"--predictions=(\S+)", PAGE)[1].replace("/test", f"/{split}").split(",")
+@pytest.mark.parametrize(("place", "folder"), [(0, "gbdtpp-and-ftlms"), (1, "best")])
+def test_an_ensemble_is_that_of_its_members(place, folder, split):
+    listed = re.findall(r"--predictions=(\S+)", PAGE)[place]
+    names = listed.replace("/test", f"/{split}").split(",")
     made = ensemble([Predictions.read(SAVED / name) for name in names], "mean")
-    saved = Predictions.read(SAVED / "gbdtpp-and-ftlms" / split)
+    saved = Predictions.read(SAVED / folder / split)
     assert [row.prediction for row in made.rows] == [row.prediction for row in saved.rows]
 
 
