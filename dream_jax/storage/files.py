@@ -81,6 +81,20 @@ def cache_folder(name: str) -> epath.Path:
     return as_path(root) / name
 
 
+def move(source: epath.Path, target: epath.Path) -> None:
+    """A file or a folder. In a bucket it copies and deletes, which the client can safely retry:
+    after a lost reply, a second try at the bucket's own move would find no source."""
+    if not is_remote(source):
+        source.replace(target)
+        return
+    import fsspec
+
+    bucket, start = fsspec.url_to_fs(str(source))
+    for name in bucket.find(start) or [start]:  # A missing source is then an error.
+        bucket.cp_file(name, f"{target}{name.removeprefix(start)}")
+    source.rmtree(missing_ok=True)
+
+
 @contextlib.contextmanager
 def replacing(path: epath.Path) -> Iterator[epath.Path]:
     """Yields a scratch path, which takes the place of `path` once it is complete."""
@@ -88,7 +102,7 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield scratch
-        scratch.replace(path)
+        move(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -152,7 +152,7 @@ def set_aside_after(run: runs.Run, step: int) -> None:
     for folder in run.step_folders():
         if int(folder.name) > step:
             aside = folder.with_name(f"{folder.name}.damaged-{uuid.uuid4().hex[:6]}")
-            folder.rename(aside)
+            files.move(folder, aside)
             warn(f"Moved the damaged checkpoint to {aside}.")
 
 

@@ -115,7 +115,7 @@ class Worker:
             aside = outputs.claim_folder(run.path / f"diverged-{uuid.uuid4().hex[:6]}")
             old = run.checkpoints_folder, run.metrics_file, run.flags_file, run.record_file, note
             for path in (path for path in old if path.exists()):
-                path.rename(aside / path.name)
+                files.move(path, aside / path.name)
         try:
             if self.training and not self._is_trained(trial):
                 say(f"Training {config.name}, seed {config.train.seed}, in {run.path}")

@@ -10,6 +10,7 @@ import struct
 import sys
 import threading
 import types
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.launch import main
-from dream_jax.storage import locking, outputs
+from dream_jax.storage import files, locking, outputs
 from dream_jax.storage.runs import Run
 from dream_jax.training import runtime
 from tests import helpers
@@ -108,6 +109,19 @@ def only_our_own_files_are_replaced(bucket):
         outputs.claim_folder("gs://mistyped/run")
 
 
+def a_lost_reply_fails_no_move(bucket):
+    turns = defaultdict(lambda: itertools.cycle(["dropped after", None]))
+    bucket.fault = lambda method, path: None if method == "GET" else next(turns[method, path])
+    for name in ("file", "2/a", "2/deep/b", "20/a"):
+        bucket.put(f"moves/{name}", name.encode())
+    folder = files.as_path("gs://lab/moves")
+    with files.replacing(folder / "file") as scratch:
+        scratch.write_text("new")
+    files.move(folder / "2", folder / "aside")
+    left = {name[6:]: x for name, (x, _) in bucket.objects.items() if name.startswith("moves/")}
+    assert left == {"file": b"new", "aside/a": b"2/a", "aside/deep/b": b"2/deep/b", "20/a": b"20/a"}
+
+
 def scenarios(unbroken, scratch):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as any_socket:  # SIOCSIFFLAGS with IFF_UP: a new loopback starts down.
@@ -123,6 +137,7 @@ def scenarios(unbroken, scratch):
     life_of_a_run(bucket, "stormy", 19, unbroken, scratch)
     assert all(bucket.injected[each] > 5 for each in FAULTS)
     print(dict(bucket.injected))
+    a_lost_reply_fails_no_move(bucket)
     an_outage_ends_the_run_with_a_message(bucket)
 
 
