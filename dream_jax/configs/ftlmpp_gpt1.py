@@ -14,5 +14,5 @@ def get_config() -> Config:
             speaker_method="three_segments",
             table_dropout=True,
         ),
-        train=TrainConfig(epochs=2),
+        train=TrainConfig(epochs=4),
     )
