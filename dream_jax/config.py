@@ -56,7 +56,7 @@ class ModelConfig:
     dtype: Literal["auto", "float32", "bfloat16"] = _key("auto", tags=Is.HARDWARE)
     attention: Literal["auto", "xla", "cudnn", "splash"] = _key("auto", tags=Is.FREE | Is.HARDWARE)
     remat: bool = _key(False, tags=Is.FREE)
-    scan_layers: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
+    scan_layers: bool | None = _key(None, tags=Is.FREE | Is.HARDWARE)  # None is `auto`.
     attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING)
     speaker_method: Literal["target", "three_segments", "roles", "trees_only"] = "target"
     spell_speakers: bool = _key(False, tags=Is.WORDING)
@@ -239,12 +239,14 @@ def _checked(key: str, value: Any, kind: Any, bounds: Mapping[str, Any]) -> Any:
         return text
     if kind is str:
         return text
+    if type(None) in get_args(kind):
+        if text.lower() in ("none", "auto"):
+            return None
+        kind = get_args(kind)[0]
     if kind is bool:
         if text.lower() not in ("true", "false", "1", "0"):
             raise UserError(f"config.{key} must be true or false, not '{text}'.")
         return text.lower() in ("true", "1")
-    if kind == float | None and text.lower() == "none":
-        return None
     low, high = bounds.get("low", -math.inf), bounds.get("high", math.inf)
     try:
         number = int(text) if kind is int else float(text)

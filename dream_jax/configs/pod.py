@@ -8,7 +8,8 @@ def get_config() -> Config:
     config = gpu.get_config()
     config.model.backbone = "Qwen/Qwen3-8B-Base"
     config.model.list_options = True
-    config.model.remat = config.model.scan_layers = True
+    config.model.remat = True
+    config.model.scan_layers = True
     config.mesh = MeshConfig(fsdp=-1)
     # On 16 chips each has 2,048 tokens, about what it needs to hide the fetching of the weights.
     config.train.rows = config.train.min_rows = 16

@@ -44,8 +44,11 @@ def define_plugin_flag() -> None:
 def _define_keys(config: Config) -> None:
     for key, default in flatten(config).items():
         if f"config.{key}" not in FLAGS:
-            define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
-            define(f"config.{key}", None, "See docs/configs.md.")
+            is_switch = isinstance(default, bool) or key == "model.scan_layers"
+            as_text = flags.ArgumentParser(), flags.ArgumentSerializer()
+            flags.DEFINE(
+                as_text[0], f"config.{key}", None, "", FLAGS, as_text[1], boolean=is_switch
+            )
 
 
 def config_overrides() -> dict[str, Any]:
