@@ -12,7 +12,7 @@ _Z = 1.959964  # Leaves 2.5% of a normal distribution on each side.
 LEVEL = 0.05  # A p-value under this is called significant.
 
 
-class Comparison(NamedTuple):
+class Gap(NamedTuple):
     difference: float
     interval: tuple[float, float]
     p_value: float
@@ -37,7 +37,7 @@ def accuracy_interval(correct: ArrayLike, dialogues: ArrayLike) -> tuple[float, 
 
 def compare(
     first: ArrayLike, second: ArrayLike, dialogues: ArrayLike, resamples: int = 10_000
-) -> Comparison:
+) -> Gap:
     """The first system's accuracy less the second's, on the same questions.
 
     Each holds, for every question, whether it was right, or the share of its seeds that were.
@@ -53,7 +53,7 @@ def compare(
     drawn = np.random.default_rng(0).multinomial(len(gains), count / count.sum(), resamples)
     low, high = np.quantile(drawn @ gain / (drawn @ size), [0.025, 0.975])
     difference = float(gains.sum() / parts / sizes.sum())
-    return Comparison(difference, (float(low), float(high)), _swap_test(gains.astype(int)))
+    return Gap(difference, (float(low), float(high)), _swap_test(gains.astype(int)))
 
 
 def _swap_test(gains: np.ndarray) -> float:
