@@ -12,7 +12,6 @@ import numpy as np
 from etils import epath
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
-from tqdm import tqdm
 
 from dream_jax.errors import UserError
 from dream_jax.storage import adapters, files
@@ -23,7 +22,6 @@ _TOKENIZER_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
 _SMALL = ["config.json", "generation_config.json", "tokenizer.json", "chat_template.jinja"]
 _SMALL += [*_TOKENIZER_SETTINGS, _INDEX, adapters.CONFIG]
 _CONVERT = "Open it in {} and call save_pretrained(), which writes that file."
-_QUIET_SECONDS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +85,11 @@ class ModelFiles:
         adapter = adapters.Adapter(self.name, files.read_json(settings), dict(_read([factors])))
         return adapter.applied(self.base.tensors(), self.config())
 
+    def small_files(self) -> list[epath.Path]:
+        """All else that is ever read, in a fixed order."""
+        own = [path for name in _SMALL if (path := self.folder / name).exists()]
+        return own + self.base.small_files() if self.base else own
+
     def _with(self, name: str) -> "ModelFiles":
         """An adapter may have a tokenizer of its own, or leave that to its base."""
         return self.base if self.base and not (self.folder / name).exists() else self
@@ -115,10 +118,11 @@ def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFile
         model = dataclasses.replace(model, base=_base_of(model))
     if weights:
         if model.base:
-            _fetch(model.name, model.revision, [adapters.WEIGHTS])
+            _fetch(model.name, model.revision, [adapters.WEIGHTS], large=True)
         base = model.base or model
-        _fetch(base.name, base.revision, [_WEIGHTS])
-        _fetch(base.name, base.revision, _shard_names(base.folder))
+        if (base.folder / _INDEX).exists():  # A whole file may lie beside it.
+            _fetch(base.name, base.revision, [_WEIGHTS])
+        _fetch(base.name, base.revision, _shard_names(base.folder) or [_WEIGHTS], large=True)
     return model
 
 
@@ -149,7 +153,7 @@ def _shard_names(folder: epath.Path) -> list[str]:
     return sorted(set(files.read_json(folder / _INDEX)["weight_map"].values()))
 
 
-def _fetch(name: str, revision: str, wanted: Sequence[str]) -> ModelFiles:
+def _fetch(name: str, revision: str, wanted: Sequence[str], large: bool = False) -> ModelFiles:
     """Brings to a local folder those of the wanted files that the model has."""
     if files.is_remote(name):
         return ModelFiles(name, _copy_from_bucket(name, wanted), "")
@@ -157,36 +161,23 @@ def _fetch(name: str, revision: str, wanted: Sequence[str]) -> ModelFiles:
         return ModelFiles(str(files.as_path(name)), files.as_path(name), "")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"The model '{name}' is neither a folder nor a Hugging Face name.")
-    from huggingface_hub import snapshot_download  # Slow to import.
+    from huggingface_hub import errors, hf_hub_download, snapshot_download, utils  # Slow to import.
 
     try:
-        with _late_bars() as bar:
+        for file in wanted if large else ():  # Alone, a file has a bar only while it downloads.
+            with contextlib.suppress(errors.RemoteEntryNotFoundError):
+                hf_hub_download(name, file, revision=revision)
+        with utils.disable_progress_bars():
             # With the small files among them, it never warns that no file matched.
-            options: dict[str, Any] = {"allow_patterns": [*_SMALL, *wanted], "tqdm_class": bar}
-            folder = epath.Path(snapshot_download(name, revision=revision or None, **options))
+            patterns = [*_SMALL, *wanted]
+            folder = snapshot_download(name, revision=revision or None, allow_patterns=patterns)
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        at = f" at the revision '{revision}'" if revision else ""
         raise UserError(
-            f"Cannot download '{name}' from Hugging Face ({type(error).__name__}). Check the name "
-            "and the network, log in if the model is gated, or name a folder that holds its files."
+            f"Cannot download '{name}'{at} from Hugging Face. {' '.join(str(error).split())} "
+            "A folder that holds the model's files serves too."
         ) from error
-    return ModelFiles(name, folder, folder.name)
-
-
-@contextlib.contextmanager
-def _late_bars() -> Iterator[type[tqdm]]:
-    """The hub draws its bars even for files that are in the cache, and never closes some."""
-
-    class LateBar(tqdm):
-        def __init__(self, *arguments: Any, name: str = "", **options: Any):
-            super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS})
-            opened.callback(self.close)
-
-        def refresh(self, *arguments: Any, **options: Any) -> None:
-            if self.format_dict["elapsed"] > _QUIET_SECONDS:
-                super().refresh(*arguments, **options)
-
-    with contextlib.ExitStack() as opened:
-        yield LateBar
+    return ModelFiles(name, epath.Path(folder), os.path.basename(folder))
 
 
 def _copy_from_bucket(name: str, wanted: Sequence[str]) -> epath.Path:

@@ -6,9 +6,9 @@ import json
 import threading
 from urllib.parse import urlsplit
 
-import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from safetensors.numpy import save
 from tqdm import tqdm
 
@@ -47,7 +47,9 @@ def asked(tmp_path, monkeypatch):
             about = {"id": "org/model", "sha": COMMIT, "siblings": siblings}
             body = json.dumps(listing if "/tree/" in path else about).encode()
             body = contents.get(path.rpartition("/")[2], body)
-            self.send_response(200 if "org/model" in path else 404)
+            self.send_response(200 if "org/model" in path and "/gone" not in path else 404)
+            if "/gone" in path:
+                self.send_header("X-Error-Code", "RevisionNotFound")
             self.send_header("X-Repo-Commit", COMMIT)
             self.send_header("ETag", hashlib.sha1(body).hexdigest())
             self.send_header("Content-Length", str(len(body)))
@@ -69,7 +71,7 @@ def asked(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
+            monkeypatch.setattr(constants, name, value)
         yield paths
         server.shutdown()
 
@@ -77,15 +79,37 @@ def asked(tmp_path, monkeypatch):
 def test_only_the_files_that_are_read_are_downloaded_and_only_once(asked, capsys):
     assert hub.find_model("org/model", weights=False).revision == COMMIT
     assert not [path for path in asked if path.endswith(".safetensors")]
+    assert not capsys.readouterr().err
     assert list(dict(hub.find_model("org/model").tensors())) == ["a", "b"]
     assert not [path for path in asked if "consolidated" in path]
     asked.clear()
+    capsys.readouterr()
     assert len(hub.find_model("org/model", COMMIT).weight_files()) == 2
     assert not asked and not capsys.readouterr().err
     with tqdm() as later:  # A bar that was left open would push it down the screen.
         assert later.pos == 0
-    with pytest.raises(UserError, match="Cannot download 'org/other'"):
+
+
+def test_a_failed_download_gives_the_hubs_own_reason(asked, monkeypatch):
+    with pytest.raises(UserError, match=r"Cannot download 'org/other'.*404"):
         hub.find_model("org/other")
+    with pytest.raises(UserError, match=r"at the revision 'gone'.*Revision Not Found"):
+        hub.find_model("org/model", "gone")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match="HF_HUB_OFFLINE"):
+        hub.find_model("org/model")
+
+
+def test_the_small_files_are_all_that_is_read_of_an_adapter_and_its_base(tmp_path):
+    texts = dict.fromkeys(["chat_template.jinja", "tokenizer_config.json", "notes.txt"], b"{}")
+    settings = {"base_model_name_or_path": folder_of(tmp_path / "base", SHARDED | texts)}
+    contents = {"adapter_config.json": json.dumps(settings).encode(), "tokenizer.json": b"{}"}
+    found = hub.find_model(folder_of(tmp_path / "own", contents)).small_files()
+    of_base = ["config.json", INDEX, "chat_template.jinja", "tokenizer_config.json"]
+    assert {*map(str, found)} == {
+        *(f"{tmp_path}/own/{name}" for name in contents),
+        *(f"{tmp_path}/base/{name}" for name in of_base),
+    }
 
 
 def test_one_whole_file_wins_over_a_stale_index(tmp_path):
