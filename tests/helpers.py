@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 import http.server
 import json
@@ -14,7 +15,8 @@ import jax
 import numpy as np
 
 import dream_jax
-from dream_jax.data.records import Record, to_questions
+from dream_jax.data.types import Dialogue, Question
+from dream_jax.nn import stacks
 
 ROOT = Path(__file__).parent.parent
 LLAMA_LORA = {
@@ -36,8 +38,9 @@ def as_flags(overrides):
 
 def questions(turns, *asked, name="d"):
     """Each of `asked` is a question and its options, of which the first is right."""
-    records = (Record("test", name, turns, q, options, "A") for q, *options in asked)
-    return to_questions(records, form="letter")
+    made = [Question.from_text(turns, text, options, 0) for text, *options in asked]
+    dialogue = Dialogue(name, made[0].dialogue.turns)
+    return [dataclasses.replace(each, dialogue=dialogue, index=n) for n, each in enumerate(made)]
 
 
 def write_dream(path, some):
@@ -66,17 +69,17 @@ def make_engine(config, some=()):
 def perturbed(engine, scale=0.05):
     """Parameters with no zeros or ones among them, which could hide a wrong formula."""
     rng = np.random.default_rng(0)
-    params = {
-        name: engine.place(name, (value + scale * rng.normal(size=value.shape)).astype("f"))
+    return engine.placed(
+        (name, (value + scale * rng.normal(size=value.shape)).astype("f"))
         for name, value in sorted(engine.learner.initial_values())
-    }
-    return params, {name: params.pop(name) for name in engine.learner.frozen}
+    )
 
 
 def gradients(engine, params, frozen, examples, plan, accumulation=1):
     batch = engine.batch(examples, plan, accumulation)
     function = jax.jit(engine.gradients, out_shardings=engine.replicated)
-    return jax.device_get(function(params, frozen, batch, np.uint32(0), np.uint32(1)))
+    grads, metrics = function(params, frozen, batch, np.uint32(0), np.uint32(1))
+    return jax.device_get((stacks.by_layer(grads), metrics))
 
 
 def assert_trees_close(actual, expected, tolerance=1e-4):

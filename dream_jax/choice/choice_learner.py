@@ -1,6 +1,7 @@
 """The network and its heads, as the training loop sees them."""
 
 import dataclasses
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from dream_jax.data.types import Question
 from dream_jax.decoder.vocabulary import token_log_probs
 from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
-from dream_jax.nn import placement
+from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Blueprint, Params
@@ -35,6 +36,10 @@ from dream_jax.transformer import weights
 from dream_jax.transformer.kernels import choose_kernel
 from dream_jax.transformer.narrow import narrowed
 from dream_jax.transformer.network import Network
+
+_FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
+# Steps x (tokens on a device + width) x width, past which unrolled layers make the shorter job.
+_REPAYS_UNROLLING = {"cpu": 1e9, "accelerator": 2e10}
 
 
 class ChoiceLearner(Learner):
@@ -52,7 +57,9 @@ class ChoiceLearner(Learner):
         self.remarks = [f"Attention trains unfused, in XLA: {why_not}."] if why_not else []
         self.pooler = None if arch.causal else Pooler(backbone.config, arch)
         self.prompter = (PairPrompter if self.pooler else Prompter)(backbone, config)
-        self.blueprint = Blueprint(lambda: Network(arch, model, self.prompter.added_tokens))
+        self._platform = device.platform
+        self._network = functools.partial(Network, arch, model, self.prompter.added_tokens)
+        self.blueprint = Blueprint(self._network)
         self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
         self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
         self.fields, self.heads = token_fields(config), heads_of(config, self.pooler)
@@ -135,17 +142,50 @@ class ChoiceLearner(Learner):
         if not frozen_only:
             yield from ((name, own[name]) for name in self.own_values)
 
+    def trained_values(self) -> Iterator[tuple[str, np.ndarray]]:
+        if self.pooler or not self.config.model.lora_rank:
+            yield from super().trained_values()
+            return
+        for name in sorted(self.blueprint.shapes.keys() - self.frozen):  # None is pretrained.
+            yield name, weights.random_value(name, self.shapes[name], self.config.train.seed)
+        yield from self.own_values.items()
+
+    @functools.cached_property
+    def _stacked(self) -> Blueprint:
+        return Blueprint(functools.partial(self._network, stacked=True))
+
+    def stacks(self, steps: int, row_devices: int) -> list[str]:
+        """A scan compiles one layer for all, but each step then copies weights and activations."""
+        train, arch = self.config.train, self.backbone.architecture
+        scans = self.config.model.scan_layers
+        if scans is None:
+            copied = steps * (train.rows * train.row_length / row_devices + arch.width) * arch.width
+            limit = _REPAYS_UNROLLING["cpu" if self._platform == "cpu" else "accelerator"]
+            scans = arch.layers >= _FEWEST_SCANNED and copied < limit
+        return list(filter(stacks.is_stack, self._stacked.shapes)) if scans else []
+
+    def stored_dtype(self, name: str) -> np.dtype:
+        is_grown = self.prompter.added_tokens and name in ("tokens", "untied_output")
+        if is_grown or not self._is_pretrained or name in self.own_values or ".lora_" in name:
+            return np.dtype(np.float32)
+        shape = self.backbone.config
+        return jnp.dtype(shape.get("dtype") or shape.get("torch_dtype") or "float32")
+
     def held(self, name: str, value: Any) -> Any:
         dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
         return narrowed(name, value, jnp.dtype(dtype), self.config.model.frozen_dtype == "int8")
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
-        return PackedTrees(self.prompter, questions)
+        return PackedTrees(self.prompter, questions, few_shapes=self._platform != "cpu")
 
     def forward(self, params: Params, batch: Batch, dropout: Dropout, every_token: bool) -> Outputs:
         """Without `every_token` only options get log-probabilities, and the table no gradient."""
         params, token_BT = params | self._tables(params, dropout), batch["token"]
-        network = self.blueprint.bind(params)
+        network = (self._stacked if any(map(stacks.is_stack, params)) else self.blueprint).bind(
+            params
+        )
+        if self.config.plugins:  # Only they read a layer's parameters by name.
+            params = stacks.by_layer(params)
         marks_BTD = sum(self._mark_vectors(params, name)[batch[name]] for name in self.fields)
         recompute = self._recomputes(*token_BT.shape)
         # A pair's second text is the question and the option, less any classification token.

@@ -1,7 +1,8 @@
 """Packs trees into rows of a few fixed lengths, and rows into batches."""
 
 import bisect
-from collections import defaultdict
+import dataclasses
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,9 @@ from dream_jax.data.types import Answer, Question
 from dream_jax.nn.batches import BatchPlan, Row, group_rows
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.prompting.showing import describe
+
+_MOST_PADDING = 0.1  # The share of an epoch's tokens that may be spent on sparing a shape.
+_MOST_REPACKED = 1000  # Batches. More repay a program for each length.
 
 
 def row_length_for(size: int, base: int) -> int:
@@ -58,11 +62,29 @@ def pack(
     return rows
 
 
+def _padded_to_fewer_shapes(plans: list[BatchPlan]) -> list[BatchPlan]:
+    """Batches of a rare length take the next longer one. Each keeps its questions."""
+    spare = _MOST_PADDING * sum(plan.size * plan.length for plan in plans)
+    counts = Counter((plan.length, plan.size) for plan in plans)
+    lengths: dict[int, int] = {}
+    longer, longer_size = max(counts)
+    for length, size in sorted(counts, reverse=True):
+        padding = counts[length, size] * size * (longer - length)
+        if size == longer_size and padding <= spare:
+            spare -= padding
+        else:
+            longer, longer_size = length, size
+        lengths[length] = longer
+    return [dataclasses.replace(plan, length=lengths[plan.length]) for plan in plans]
+
+
 class PackedTrees:
     """The choice learner's `Examples`."""
 
-    def __init__(self, prompter: Prompter, questions: Sequence[Question]):
+    def __init__(self, prompter: Prompter, questions: Sequence[Question], few_shapes: bool = False):
+        """`few_shapes` is for a device that compiles a shape in the time of hundreds of steps."""
         self._prompter = prompter
+        self._few_shapes = few_shapes
         self.trees = trees = prompter.trees(questions)
         self._marked: dict[str, np.generic] = {
             name: np.int32(0) if name in prompter.fields else np.float32(0)
@@ -84,6 +106,14 @@ class PackedTrees:
         if rng is None and len(plans) == 1 and len(plans[0].rows) == 1:
             snug = _snug_length(self.prefix + sum(self.sizes))
             return [BatchPlan(plans[0].rows, 1, min(snug, plans[0].length))]
+        if not self._few_shapes or len(packed) < 2:
+            return plans
+        if rng is not None:
+            return _padded_to_fewer_shapes(plans)
+        # Scores do not depend on the batches, so one length can serve, at some cost in attention.
+        longest = max(packed)
+        if longest <= 4 * length and len(plans) <= _MOST_REPACKED:
+            return self.plan(max(1, rows * length // longest), longest, None)
         return plans
 
     def arrays(self, rows: Sequence[Row], length: int) -> dict[str, np.ndarray]:

@@ -37,6 +37,18 @@ class Learner(Protocol):
     def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """One parameter at a time, so that no host holds the whole model."""
 
+    def trained_values(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Those of `initial_values` that are not frozen, for a job that has the rest already."""
+        return (pair for pair in self.initial_values() if pair[0] not in self.frozen)
+
+    def stacks(self, steps: int, row_devices: int) -> Sequence[str]:
+        """The stacks that a job of so many steps should keep its layers' parameters in."""
+        return ()
+
+    def stored_dtype(self, name: str) -> np.dtype:
+        """The type that `initial_values` is expected to give. A wrong guess costs a compilation."""
+        return np.dtype(np.float32)
+
     def held(self, name: str, value: Any) -> Any:
         """A frozen parameter as the devices keep it: one array, or a tree of them."""
         return value.astype(self.dtype)

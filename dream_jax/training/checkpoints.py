@@ -16,6 +16,7 @@ from etils import epath
 
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
+from dream_jax.nn import stacks
 from dream_jax.nn.learner import Learner
 from dream_jax.nn.parameters import Params
 from dream_jax.storage import files, locking, runs
@@ -91,7 +92,9 @@ def restore(
     wanted = _by_name(abstract)
     if not wanted:  # Plain SGD has no state.
         return abstract
-    arrays = distributed.together(lambda: _read(checkpoint, item, {**wanted, **unused}))
+    stored = stacks.by_layer({**wanted, **unused})
+    arrays = distributed.together(lambda: _read(checkpoint, item, stored))
+    arrays = stacks.stacked(arrays, {**wanted, **unused})
     if int(_checksum(arrays)) != checkpoint.info["checksums"][item]:
         raise DamagedError(
             f"The checkpoint {checkpoint.path} is damaged: its {item} fail their checksum."
@@ -191,6 +194,7 @@ class Saver:
         trees = {item: _by_name(tree) for item, tree in state._asdict().items()}
         info = runs.checkpoint_info(self._experiment, step, dev_accuracy) | notes
         info["checksums"] = {item: int(_checksum(tree)) for item, tree in trees.items() if tree}
+        trees = {item: stacks.by_layer(tree) for item, tree in trees.items()}
         items = ocp.args.Composite(
             info=ocp.args.JsonSave(info),
             model=ocp.args.JsonSave(self._learner.to_json()),

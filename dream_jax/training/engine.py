@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from tqdm import tqdm
 from dream_jax.config import MeshConfig
 from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError
+from dream_jax.nn import stacks
 from dream_jax.nn.batches import BatchPlan, Examples
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
@@ -23,6 +24,7 @@ from dream_jax.nn.parameters import Params
 from dream_jax.training import sharding
 from dream_jax.training.chips import compiler_options
 from dream_jax.training.optimizer import update_direction
+from dream_jax.training.programs import Programs
 
 Metrics = dict[str, jax.Array]
 
@@ -40,7 +42,9 @@ class Engine:
         learner: Learner,
         devices: Sequence[jax.Device] | None = None,
         mesh: MeshConfig | None = None,
+        steps: int = 0,
     ):
+        """The `steps` that it will take decide whether layers are stacked and scanned."""
         self.learner, self.config = learner, learner.config.train
         self.mesh = sharding.make_mesh(
             mesh or learner.config.mesh, learner.shapes, learner.tensor_parallel_limit, devices
@@ -50,11 +54,17 @@ class Engine:
         self._direction = update_direction(self.config)
         self._row_devices = sharding.row_devices(self.mesh)
 
+        self._shapes = dict(learner.shapes)
+        for name in learner.stacks(steps, self._row_devices):
+            layers = [self._shapes.pop(member) for member in stacks.members(name)]
+            self._shapes[name] = (len(layers), *layers[0])
+        self.scans = any(map(stacks.is_stack, self._shapes))
+        self._frozen = sorted(n for n in self._shapes if stacks.members(n)[0] in learner.frozen)
+
         # Shapes, types and shardings, with no memory behind them.
         params = {
-            name: self._placed(name, jax.ShapeDtypeStruct(shape, np.float32))
-            for name, shape in sorted(learner.shapes.items())
-            if name not in learner.frozen
+            name: self._sharded(name, jax.ShapeDtypeStruct(self._shapes[name], np.float32))
+            for name in sorted(self._shapes.keys() - self._frozen)
         }
         optimizer = jax.tree.map_with_path(
             lambda path, leaf: (
@@ -65,31 +75,42 @@ class Engine:
         self.abstract_state = State(params, optimizer)
         self._state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
 
-        jit = functools.partial(jax.jit, compiler_options=compiler_options(self.device.platform))
-        self.train_step = jit(
+        options = compiler_options(self.device.platform)
+        self.train_step = Programs(
             self._train_step,
+            batch_argument=2,
             out_shardings=(self._state_shardings, self.replicated),
             donate_argnums=0,
+            compiler_options=options,
         )
-        self.score_step = jit(self._score_step, out_shardings=self.replicated)
+        self.score_step = Programs(
+            self._score_step,
+            batch_argument=1,
+            out_shardings=self.replicated,
+            compiler_options=options,
+        )
 
     def _sharding(self, name: str, part: Any) -> NamedSharding:
         """A part of another shape than its parameter's, such as int8's scales, is small."""
-        is_whole = part.shape == tuple(self.learner.shapes[name])
+        is_whole = part.shape == tuple(self._shapes.get(name, self.learner.shapes.get(name, ())))
         return sharding.parameter_sharding(self.mesh, name) if is_whole else self.replicated
 
-    def _placed(self, name: str, abstract: Any) -> Any:
+    def _sharded(self, name: str, abstract: Any) -> Any:
         return jax.tree.map(lambda x: x.update(sharding=self._sharding(name, x)), abstract)
 
     @functools.cached_property
     def abstract_frozen(self) -> dict[str, Any]:
-        """As they would be held if their files had the type of the computation."""
+        """In the types that the learner expects them to have."""
 
         def abstract(name: str) -> Any:
-            stored = jax.ShapeDtypeStruct(self.learner.shapes[name], self.learner.dtype)
-            return self._placed(name, jax.eval_shape(lambda x: self.learner.held(name, x), stored))
+            first = stacks.members(name)[0]
+            held = functools.partial(self.learner.held, first)
+            stored = jax.ShapeDtypeStruct(self._shapes[name], self.learner.stored_dtype(first))
+            return self._sharded(
+                name, jax.eval_shape(held if first == name else jax.vmap(held), stored)
+            )
 
-        return {name: abstract(name) for name in sorted(self.learner.frozen)}
+        return {name: abstract(name) for name in self._frozen}
 
     def place(self, name: str, value: np.ndarray) -> Any:
         """Reads a parameter straight into its shards."""
@@ -98,11 +119,18 @@ class Engine:
         held = self.learner.held(name, value)
         return jax.tree.map(lambda x: sharding.place(x, self._sharding(name, x), x.dtype), held)
 
+    def placed(self, values: Iterable[tuple[str, np.ndarray]]) -> tuple[Params, Params]:
+        """The trained and the frozen parameters among these, which have their layers' own names."""
+        found = {name: self.place(name, value) for name, value in values}
+
+        def take(abstract: Mapping[str, Any]) -> Params:
+            given = {name: x for name, x in abstract.items() if stacks.members(name)[0] in found}
+            return stacks.stacked(found, given)
+
+        return take(self.abstract_state.params), take(self.abstract_frozen)
+
     def initial_parameters(self, frozen_only: bool = False) -> tuple[Params, Params]:
-        """The trained and the frozen parameters."""
-        values = self.learner.initial_values(frozen_only)
-        trained = {name: self.place(name, value) for name, value in values}
-        return trained, {name: trained.pop(name) for name in sorted(self.learner.frozen)}
+        return self.placed(self.learner.initial_values(frozen_only))
 
     def new_state(self, params: Params) -> State:
         init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
@@ -129,6 +157,20 @@ class Engine:
             )
             for name, empty in examples.arrays([()], plan.length).items()
         }
+
+    def abstract_arguments(self, examples: Examples, plan: BatchPlan, trains: bool) -> tuple:
+        """Of `train_step`, or else of `score_step`."""
+        batch = self.abstract_batch(examples, plan, self.config.accumulation if trains else 1)
+        if not trains:
+            return self.abstract_state.params | self.abstract_frozen, batch
+        scalars = (jax.ShapeDtypeStruct((), dtype) for dtype in (np.uint32, np.uint32, np.float32))
+        return self.abstract_state, self.abstract_frozen, batch, *scalars
+
+    def prepare(self, examples: Examples, plans: Iterable[BatchPlan], trains: bool) -> None:
+        """Starts compiling the programs that these batches need, in the order of their use."""
+        step = self.train_step if trains else self.score_step
+        for plan in {(plan.size, plan.length): plan for plan in plans}.values():
+            step.prepare(*self.abstract_arguments(examples, plan, trains))
 
     def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> Batch:
         """This host builds only its own devices' rows."""

@@ -137,7 +137,7 @@ class Trainer:
                 break
 
     def _batches(self) -> Iterator[tuple[int, float, Batch]]:
-        for step, examples, plan, epochs in self.schedule.steps(self.step):
+        for step, examples, plan, epochs, _ in self.schedule.steps(self.step):
             yield step, epochs, self.engine.batch(examples, plan, self.config.accumulation)
 
 

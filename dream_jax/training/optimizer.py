@@ -3,11 +3,12 @@
 import functools
 import math
 
-import jax
 import numpy as np
 import optax
 
 from dream_jax.config import TrainConfig
+from dream_jax.nn.parameters import Params
+from dream_jax.nn.stacks import is_stack
 
 _BLOCK = 4096
 
@@ -40,7 +41,9 @@ def update_direction(config: TrainConfig) -> optax.GradientTransformation:
     scalings = {"adamw": optax.scale_by_adam, "adamax": optax.scale_by_adamax}
     return optax.chain(
         scalings.get(config.optimizer, optax.identity)(),
-        optax.add_decayed_weights(
-            config.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
-        ),
+        optax.add_decayed_weights(config.weight_decay, mask=_matrices),
     )
+
+
+def _matrices(params: Params) -> dict[str, bool]:
+    return {name: x.ndim > (2 if is_stack(name) else 1) for name, x in params.items()}

@@ -17,6 +17,7 @@ class Step(NamedTuple):
     examples: Examples
     plan: BatchPlan
     epochs: float  # Passes over the data once this update is made.
+    evaluates: bool  # Dev is scored after it.
 
 
 class Schedule:
@@ -52,6 +53,13 @@ class Schedule:
         plans = itertools.cycle(self._plan(examples, number))
         return examples, list(itertools.islice(plans, self._length(number)))
 
+    def rest_of_epoch(self, done: int) -> Iterator[BatchPlan]:
+        """The batches whose programs are worth compiling ahead."""
+        for step in self.steps(done):
+            yield step.plan
+            if step.epochs % 1 == 0:
+                return
+
     def steps(self, done: int) -> Iterator[Step]:
         """The steps after `done`. Resuming needs no state but that number."""
         epoch = before = 0
@@ -61,5 +69,8 @@ class Schedule:
                 examples, plans = self.epoch(epoch)
                 for n, plan in enumerate(plans, start=1):
                     if done < before + n <= self.total:
-                        yield Step(before + n, examples, plan, epoch + n / length)
+                        every = self._config.eval_every
+                        is_due = (before + n) % every == 0 if every else n == length
+                        evaluates = is_due or before + n == self.total
+                        yield Step(before + n, examples, plan, epoch + n / length, evaluates)
             epoch, before = epoch + 1, before + length

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from dream_jax.config import MeshConfig
 from dream_jax.errors import UserError
 from dream_jax.nn.placement import AXES, ROW_AXES
+from dream_jax.nn.stacks import is_stack
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -29,7 +30,8 @@ RULES = {
 
 
 def parameter_spec(name: str) -> P:
-    return next((P(*axes) for rule, axes in RULES.items() if re.search(rule + "$", name)), P())
+    axes = next((axes for rule, axes in RULES.items() if re.search(rule + "$", name)), ())
+    return P(None, *axes) if is_stack(name) else P(*axes)
 
 
 def parameter_sharding(mesh: Mesh, name: str) -> NamedSharding:

@@ -36,7 +36,7 @@ class Validator:
             for name, dev in {"": data.dev, **data.other_dev}.items()
             if dev
         }
-        self._examples = {
+        self.examples = {
             name: engine.learner.encode(rotations(asked) if self._rotate else asked)
             for name, asked in self.sets.items()
         }
@@ -45,7 +45,7 @@ class Validator:
     def measure(self, params: Params) -> dict[str, Any]:
         measured: dict[str, Any] = {}
         for name, asked in self.sets.items():
-            answers = self._engine.answer(params, self._examples[name])
+            answers = self._engine.answer(params, self.examples[name])
             answers = averaged(asked, answers) if self._rotate else answers
             suffix = f"/{name}" if name else ""
             measured[f"dev_accuracy{suffix}"] = accuracy(asked, answers)

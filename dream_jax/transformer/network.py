@@ -1,14 +1,16 @@
 """One Flax transformer for every family: its embeddings, its blocks and its final norm."""
 
 import functools
-import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from dream_jax.config import ModelConfig
+from dream_jax.nn import stacks
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import parameter
 from dream_jax.nn.placement import ROW_AXES, pin
@@ -17,6 +19,8 @@ from dream_jax.transformer.block import Block
 from dream_jax.transformer.norms import Norm
 from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture
+
+Pattern = tuple[range, ...]  # Blocks that repeat in turn, each with the layers that it stands for.
 
 
 class Hidden(NamedTuple):
@@ -32,6 +36,10 @@ def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> jax.
     return nnx.merge(graph, state)(*inputs)
 
 
+def _kind(block: Block) -> tuple:
+    return nnx.graphdef(block), [x.shape for x in jax.tree.leaves(nnx.state(block))]
+
+
 def _look_up(table_VD: jax.Array, id_BT: jax.Array) -> jax.Array:
     """Tables are divided by width and batches by row. XLA has to be shown the way between them."""
     found_BTD = pin(table_VD[id_BT], "data", None, ("fsdp", "tensor"))
@@ -39,8 +47,10 @@ def _look_up(table_VD: jax.Array, id_BT: jax.Array) -> jax.Array:
 
 
 class Network(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, added_tokens: int):
-        """`config` has no `auto` left."""
+    def __init__(
+        self, arch: Architecture, config: ModelConfig, added_tokens: int, stacked: bool = False
+    ):
+        """`config` has no `auto` left. If `stacked`, one block stands for all that are like it."""
         D, V = arch.width, arch.vocabulary + added_tokens
         self.tokens = parameter(V, D)
         self.positions = (
@@ -48,13 +58,17 @@ class Network(nnx.Module):
         )
         self.segments = parameter(arch.segments, D) if arch.segments else None
         self.embedding_norm = Norm(D, arch) if arch.embedding_norm else None
-        self.blocks = nnx.List(Block(arch, config, layer) for layer in range(arch.layers))
+        blocks = [Block(arch, config, layer) for layer in range(arch.layers)]
+        kinds = [_kind(block) if stacked else layer for layer, block in enumerate(blocks)]
+        self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
+        self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
+        places = (layers for pattern in self.lower + self.upper for layers in pattern)
+        self.blocks = nnx.Dict({stacks.label(layers): blocks[layers[0]] for layers in places})
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
         self.untied_output = None if arch.tied else parameter(V, D)
         self.embedding_scale = arch.embedding_scale
         self.rate = 0 if config.table_dropout else config.dropout
         self.first_position = arch.first_position
-        self.frozen_layers, self.scan = config.frozen_layers, config.scan_layers
 
     @property
     def output_table(self) -> jax.Array:
@@ -80,35 +94,51 @@ class Network(nnx.Module):
             x_BTD = self.embedding_norm(x_BTD)
         through = functools.partial(self._through, spans, dropout, recompute)
         # Vectors are added where training starts, so that their gradient crosses no frozen layer.
-        if self.frozen_layers:
-            x_BTD = through(range(self.frozen_layers), dropout.at(0)(x_BTD, self.rate)) + added_BTD
+        if self.lower:
+            x_BTD = through(self.lower, dropout.at(0)(x_BTD, self.rate)) + added_BTD
         else:
             x_BTD = dropout.at(0)(x_BTD + added_BTD, self.rate)
-        x_BTD = through(range(self.frozen_layers, len(self.blocks)), x_BTD)
+        x_BTD = through(self.upper, x_BTD)
         if self.final_norm is None:
             return Hidden(x_BTD, x_BTD)
         return Hidden(*self.final_norm.in_two_steps(x_BTD))
 
     def _through(
-        self, spans: Spans, dropout: Dropout, recompute: bool, layers: range, x_BTD: jax.Array
+        self,
+        spans: Spans,
+        dropout: Dropout,
+        recompute: bool,
+        patterns: Sequence[Pattern],
+        x_BTD: jax.Array,
     ) -> jax.Array:
         x_BTD = pin(x_BTD, ROW_AXES)
-        for graph, alike in itertools.groupby(layers, lambda n: nnx.graphdef(self.blocks[n])):
-            inputs = [(nnx.state(self.blocks[n]), dropout.at(1 + n)) for n in alike]
-            x_BTD = self._repeat(graph, inputs, x_BTD, spans, recompute)
+        for pattern in patterns:
+            x_BTD = self._repeat(pattern, x_BTD, spans, dropout, recompute)
         return x_BTD
 
     def _repeat(
-        self, graph: nnx.GraphDef, inputs: list, x_BTD: jax.Array, spans: Spans, recompute: bool
+        self, pattern: Pattern, x_BTD: jax.Array, spans: Spans, dropout: Dropout, recompute: bool
     ) -> jax.Array:
-        """Unrolled layers need no stacked copy of their weights. Scanned ones compile once."""
+        graphs, states = zip(
+            *(nnx.split(self.blocks[stacks.label(layers)]) for layers in pattern), strict=True
+        )
 
-        def apply(x_BTD: jax.Array, layer: tuple[nnx.State, Dropout], /) -> jax.Array:
+        def apply(
+            graph: nnx.GraphDef, x_BTD: jax.Array, layer: tuple[nnx.State, Dropout]
+        ) -> jax.Array:
             return pin(_apply_block(graph, layer[0], x_BTD, spans, layer[1]), ROW_AXES)
 
+        blocks: list[Callable] = [functools.partial(apply, graph) for graph in graphs]
+        if len(pattern[0]) == 1:
+            block = recomputed(blocks[0]) if recompute else blocks[0]
+            return block(x_BTD, (states[0], dropout.at(1 + pattern[0][0])))
         if recompute:
-            apply = jax.checkpoint(apply, prevent_cse=False) if self.scan else recomputed(apply)
-        if not self.scan:
-            return functools.reduce(apply, inputs, x_BTD)
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs)
-        return jax.lax.scan(lambda x, layer: (apply(x, layer), None), x_BTD, stacked)[0]
+            blocks = [jax.checkpoint(block, prevent_cse=False) for block in blocks]
+
+        def once(x_BTD: jax.Array, layers: list) -> tuple[jax.Array, None]:
+            for block, layer in zip(blocks, layers, strict=True):
+                x_BTD = block(x_BTD, layer)
+            return x_BTD, None
+
+        dropouts = [dropout.at(1 + np.array(layers)[:, None]) for layers in pattern]
+        return jax.lax.scan(once, x_BTD, list(zip(states, dropouts, strict=True)))[0]

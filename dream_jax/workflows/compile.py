@@ -1,29 +1,33 @@
-"""Compiles the real training step for GPUs or a TPU slice that are not there.
+"""Compiles a job's real programs for GPUs or a TPU slice that are not there.
 
-The device's own compiler then says whether the step fits, and what it would spend its time on.
+The device's own compiler then says whether the job fits, and what it would spend its time on.
 """
 
 import dataclasses
 import importlib.util
+import json
 import os
 import re
+import time
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
-import numpy as np
 from jax.experimental import topologies
 
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
+from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.prompting.backbone import load_backbone, load_shape
 from dream_jax.storage import files, outputs
-from dream_jax.training.chips import CHIPS, out_of_memory_explained
+from dream_jax.training.chips import CHIPS, Chip, out_of_memory_explained
 from dream_jax.training.engine import Engine
 from dream_jax.training.schedule import Schedule
+from dream_jax.training.validation import Validator
 from dream_jax.workflows import cost
 from dream_jax.workflows.training_data import load_training_data
 
@@ -50,9 +54,16 @@ _SUSTAINED = 0.81, 0.9  # The shares of its peak FLOP/s and bandwidth that an H1
 _CAPABILITY_CHECK = "jax._src.cudnn.fused_attention_stablehlo.check_compute_capability"
 
 
+class _Program(NamedTuple):
+    rows: int
+    length: int
+    trains: bool
+
+
 def isolate_compilers() -> None:
     """Call before JAX starts. libtpu would otherwise ask the cloud's metadata service."""
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_compilation_cache", False)  # It would hide the time taken.
     os.environ.update(
         JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",
         TPU_SKIP_MDS_QUERY="1",
@@ -90,72 +101,86 @@ def _absent_devices(topology: str) -> Sequence[Any]:
         raise UserError(f"libtpu does not know the topology {topology}: {error}") from None
 
 
-def step_arguments(engine: Engine, plan: BatchPlan | None = None) -> tuple:
-    """Shapes alone, by default of an ordinary batch."""
-    config = engine.config
-    plan = plan or BatchPlan([], config.rows, config.row_length)
-    batch = engine.abstract_batch(engine.learner.encode([]), plan, config.accumulation)
-    scalars = [
-        jax.ShapeDtypeStruct((), dtype, sharding=engine.replicated)
-        for dtype in (np.uint32, np.uint32, np.float32)
-    ]
-    return engine.abstract_state, engine.abstract_frozen, batch, *scalars
+def _uses(engine: Engine, schedule: Schedule, data: TrainingData) -> Counter[_Program]:
+    """How often the whole job runs each program."""
+    uses: Counter[_Program] = Counter()
+    evaluations = 0
+    for step in schedule.steps(0):
+        uses[_Program(step.plan.size, step.plan.length, True)] += 1
+        evaluations += step.evaluates
+    for examples in Validator(engine, data, baseline=lambda _: []).examples.values():
+        for plan in engine.scoring_plans(examples):
+            uses[_Program(plan.size, plan.length, False)] += evaluations
+    return uses
 
 
-def _longer_batches(engine: Engine, data: files.PathLike) -> list[BatchPlan]:
-    """One for each shape of batch that the data's long dialogues need."""
-    schedule = Schedule(engine.learner, load_training_data(engine.learner.config, data)[0])
-    by_length = {plan.length: plan for plan in schedule.epoch(0)[1]}
-    return [by_length[n] for n in sorted(by_length) if n > engine.config.row_length]
-
-
-def _compiled(engine: Engine, plan: BatchPlan | None = None) -> Any:
+def _measured(engine: Engine, program: _Program, chip: Chip) -> tuple[dict[str, Any], str]:
+    """The program's costs, and its optimised text."""
+    plan = BatchPlan([], program.rows, program.length)
+    arguments = engine.abstract_arguments(engine.learner.encode([]), plan, program.trains)
+    step, began = engine.train_step if program.trains else engine.score_step, time.perf_counter()
     with out_of_memory_explained(), mock.patch(_CAPABILITY_CHECK, lambda need: float(need) <= 9):
-        return engine.train_step.lower(*step_arguments(engine, plan)).compile()
-
-
-def _peak_gib(compiled: Any) -> float:
-    memory = compiled.memory_analysis()
+        compiled = step.lower(*arguments).compile()
+    seconds = time.perf_counter() - began
+    memory, text = compiled.memory_analysis(), compiled.as_text()
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
     scratch = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
-    return (memory.argument_size_in_bytes + results + scratch) / 2**30
+    costs = {
+        "compile_seconds": seconds,
+        "state_gib": memory.argument_size_in_bytes / 2**30,
+        "gib": (memory.argument_size_in_bytes + results + scratch) / 2**30,
+        **cost.summarise(text, _SUSTAINED[0] * chip.tflops * 1e12, _SUSTAINED[1] * chip.tb * 1e12),
+    }
+    return costs, text
 
 
 def compile_for(
     config: Config, topology: str, output: files.PathLike | None, data: files.PathLike | None = None
 ) -> dict[str, Any]:
-    """Returns what cost.json holds. Every figure is for one chip, and each cost for an ordinary
-    batch."""
+    """Returns what cost.json holds. Every figure is for one chip. The costs by part are those of
+    the commonest training batch."""
     devices = _absent_devices(topology)
     if config.system != "decoder":
         raise UserError(f"Only a decoder can be compiled ahead, and this is {config.system}.")
     if output:
-        folder = files.as_path(output)
-        outputs.claim(folder / "cost.json", "cost")
-        outputs.claim(folder / "step.hlo", "program")
+        outputs.reserve(output, "cost", ["step.hlo", "cost.json"])
     chip = CHIPS[topology.partition(":")[0]]
     unweighted = dataclasses.replace(config.model, pretrained=False)  # So none are downloaded.
     load = load_backbone if data else load_shape
-    backbone = load(dataclasses.replace(config, model=unweighted))
-    engine = Engine(ChoiceLearner(config, backbone, devices[0]), devices)
-    longer = _longer_batches(engine, data) if data else []
-    compiled = _compiled(engine)
-    text, peaks = compiled.as_text(), {config.train.row_length: _peak_gib(compiled)}
-    peaks |= {plan.length: _peak_gib(_compiled(engine, plan)) for plan in longer}
+    learner = ChoiceLearner(config, load(dataclasses.replace(config, model=unweighted)), devices[0])
+    if data:
+        loaded = load_training_data(config, data)[0]
+        schedule = Schedule(learner, loaded)
+        engine = Engine(learner, devices, steps=schedule.total)
+        uses = _uses(engine, schedule, loaded)
+    else:
+        engine = Engine(learner, devices, steps=config.train.max_steps)
+        uses = Counter([_Program(config.train.rows, config.train.row_length, True)])
+    # One at a time, so that each is timed alone.
+    programs = sorted(uses, key=lambda each: (not each.trains, -uses[each]))
+    measured = {each: _measured(engine, each, chip) for each in programs}
+    step, text = measured[programs[0]]
     summary = {
         "cost_format_version": FORMAT_VERSION,
         "topology": topology,
         "mesh": dict(engine.mesh.shape),
-        "remarks": list(engine.learner.remarks),
+        "remarks": list(learner.remarks),
+        "scanned": engine.scans,
         "memory_gib": {
-            "state": compiled.memory_analysis().argument_size_in_bytes / 2**30,
-            "by_row_length": peaks,
-            "total": max(peaks.values()),
+            "state": step["state_gib"],
+            "by_row_length": {p.length: measured[p][0]["gib"] for p in programs if p.trains},
+            "total": max(costs["gib"] for costs, _ in measured.values()),
             "capacity": chip.usable_gib(),
         },
-        **cost.summarise(text, _SUSTAINED[0] * chip.tflops * 1e12, _SUSTAINED[1] * chip.tb * 1e12),
+        **{key: step[key] for key in ("total", "parts", "collectives")},
+        "programs": [
+            each._asdict()
+            | {"uses": uses[each], "compile_seconds": costs["compile_seconds"]}
+            | {"ms": costs["total"]["ms"], "gib": costs["gib"]}
+            for each, (costs, _) in measured.items()
+        ],
     }
     if output:
-        files.write_text(folder / "step.hlo", text)
-        files.write_json(folder / "cost.json", summary)
+        contents = {"step.hlo": text, "cost.json": json.dumps(summary, indent=2) + "\n"}
+        outputs.write(output, "cost", contents)
     return summary

@@ -1,6 +1,6 @@
 """Models a compiled step's cost from its optimised text, for a device that is not there.
 
-A kernel moves all of its operands and results, with no cache. Loops count once for each trip, and
+A kernel moves all that it reads and writes, with no cache. Loops count once for each trip, and
 every branch is taken. A kernel's time is the largest that its bytes, its FLOP or its launch need.
 """
 
@@ -43,6 +43,32 @@ def _bytes(result: str) -> int:
     return sum(n * math.prod(shape) // 8 for n, shape in zip(bits, _shapes(result), strict=True))
 
 
+def _read(name: str, body: Computation, readers: list[Instruction]) -> int:
+    """The bytes of an array that these instructions read."""
+    found = 0
+    for each in readers:
+        if name not in each.operands:
+            continue
+        is_sliced = each.operands[0] == name
+        if each.operation == "bitcast":
+            alias = next(key for key, other in body.items() if other is each)
+            found += _bytes(each.result) if each is readers[-1] else _read(alias, body, readers)
+        elif is_sliced and each.operation in ("slice", "dynamic-slice"):
+            found += _bytes(each.result)
+        elif not (is_sliced and each.operation == "dynamic-update-slice"):
+            return _bytes(body[name].result)
+    return min(found, _bytes(body[name].result))
+
+
+def _written(root: Instruction, body: Computation) -> int:
+    """XLA updates a slice in place."""
+    if root.operation in ("tuple", "bitcast"):
+        return sum(_written(body[name], body) for name in root.operands)
+    if root.operation == "dynamic-update-slice":
+        return _bytes(body[root.operands[1]].result)
+    return _bytes(root.result)
+
+
 class Program:
     def __init__(self, text: str):
         self.computations: dict[str, Computation] = {}
@@ -71,17 +97,14 @@ class Program:
                 yield each, body, times
 
     def bytes_moved(self, kernel: Instruction, body: Computation) -> int:
-        moved = _bytes(kernel.result) + sum(_bytes(body[n].result) for n in kernel.operands)
-        # A loop's step reads or writes only its own slice of an array that holds every step's.
-        for fused in self._called(kernel) if kernel.operation == "fusion" else []:
-            for each in fused.values():
-                if each.operation in ("dynamic-slice", "dynamic-update-slice"):
-                    whole = fused[each.operands[0]]
-                    reads = each.operation == "dynamic-slice"
-                    part = each if reads else fused[each.operands[1]]
-                    if whole.operation == "parameter":
-                        moved -= (2 - reads) * _bytes(whole.result) - _bytes(part.result)
-        return max(moved, 0)
+        """A loop's step touches only its own slice of an array that holds every step's."""
+        if kernel.operation != "fusion":
+            read = (_read(name, body, [kernel]) for name in kernel.operands)
+            return sum(read) + _written(kernel, body)
+        fused = self._called(kernel)[0]
+        inputs = [name for name, each in fused.items() if each.operation == "parameter"]
+        read = (_read(name, fused, list(fused.values())) for name in inputs)
+        return sum(read) + _written(list(fused.values())[-1], fused)
 
     def flop(self, kernel: Instruction, body: Computation) -> int:
         """Of matrix products, which are nearly all that there are."""

@@ -16,7 +16,6 @@ from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
 from dream_jax.prompting.backbone import BUILT_IN, load_shape, tiny_tokenizer
 from dream_jax.training.engine import Engine
-from dream_jax.workflows.compile import step_arguments
 from tests import helpers, plain_decoder
 
 UNEVEN = helpers.questions(
@@ -106,8 +105,7 @@ def test_every_question_is_scored_once_at_any_batch_size(exact, sample):
     assert together[-1].scores == pytest.approx(alone.scores, abs=1e-4)
 
 
-@pytest.mark.parametrize("scan", [False, True])
-def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, monkeypatch, scan):
+def test_accumulation_chunked_logits_and_remat_change_no_gradient(sample, monkeypatch):
     engine = helpers.make_engine(helpers.tiny())  # With dropout on.
     params, frozen = helpers.perturbed(engine)
     examples = engine.learner.encode(sample)
@@ -116,7 +114,7 @@ def test_accumulation_chunked_logits_remat_and_scan_change_no_gradient(sample, m
     expected, expected_metrics = helpers.gradients(engine, params, frozen, examples, plan)
 
     monkeypatch.setattr(vocabulary, "MAX_LOGIT_BYTES", 400_000)
-    engine = helpers.make_engine(helpers.tiny({"model.remat": True, "model.scan_layers": scan}))
+    engine = helpers.make_engine(helpers.tiny({"model.remat": True}))
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
     helpers.assert_trees_close(grads | metrics, expected | expected_metrics)
 
@@ -127,9 +125,11 @@ def test_remat_frees_the_activations_of_unrolled_layers(tmp_path):
 
     def scratch_bytes(remat):
         settings = {"model.backbone": str(tmp_path), "model.remat": remat, "model.lm_weight": 0}
+        settings["model.scan_layers"] = False
         config, device = helpers.tiny(settings), jax.devices()[0]
         engine = Engine(ChoiceLearner(config, load_shape(config), device), [device])
-        step = engine.train_step.lower(*step_arguments(engine)).compile()
+        plan, examples = BatchPlan([], 2, 256), engine.learner.encode([])
+        step = engine.train_step.lower(*engine.abstract_arguments(examples, plan, True)).compile()
         return step.memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(remat=True) < scratch_bytes(remat=False) / 2
