@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from etils import epath
@@ -38,6 +38,7 @@ class Prediction:
 class Predictions:
     rows: list[Prediction]
     metrics: dict[str, Any]
+    folder: epath.Path | None = field(default=None, compare=False)  # Where it was read from.
 
     @classmethod
     def from_rows(cls, rows: list[Prediction], provenance: dict[str, Any]) -> "Predictions":
@@ -118,7 +119,7 @@ class Predictions:
             raise UserError(f"{path} has {len(rows)} of its {count} predictions.")
         if sum(row.prediction == row.label for row in rows) != correct:
             raise UserError(f"{folder}: metrics.json describes other predictions. Evaluate again.")
-        return cls(rows, metrics)
+        return cls(rows, metrics, folder)
 
 
 def _accuracy(rows: Sequence[Prediction]) -> dict[str, Any]:
