@@ -1,72 +1,72 @@
-"""Every setting of an experiment, closed to unknown keys. docs/configs.md explains each."""
+"""Every setting of an experiment, closed to unknown keys. docs/configs.md explains each.
+
+A key is part of the recipe, which a run keeps for life, or of the runtime, which may change when
+it resumes. A key that a config would ignore is refused, and tells no two runs apart.
+"""
 
 import dataclasses
-import enum
+import functools
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from dream_jax import effects
 from dream_jax import plugins as plugin_files
 from dream_jax.errors import UserError, unknown_name
 
-
-class Is(enum.Flag):
-    """What a key is, beside its value."""
-
-    FREE = enum.auto()  # May change when a run resumes: it sets how that runs, not its recipe.
-    READING = enum.auto()  # May change when a checkpoint is scored: it leaves the weights alone.
-    HARDWARE = enum.auto()  # A checkpoint opens without it, on whatever devices are at hand.
-    TRAINING = enum.auto()  # Sets how weights start or learn, and not what given weights compute.
-    WORDING = enum.auto()  # Sets the text that the model reads, and not what it does with it.
-    SOURCE = enum.auto()  # Says where pretrained weights lie, and they may move.
-    DATA = enum.auto()  # Sets which questions are trained on.
+Settings = Mapping[str, Any]  # Values by their dotted keys.
 
 
-def _key(default: Any, low: float = 0, high: float = math.inf, *, tags: Is | None = None) -> Any:
-    return field(default=default, metadata={"low": low, "high": high, "tags": tags})
+def _recipe(default: Any, low: float = 0, high: float = math.inf, **more: Any) -> Any:
+    """With `needs=KEY` it does nothing unless that key is set, or is among the values in `of`."""
+    return field(default=default, metadata={"low": low, "high": high, **more})
+
+
+_runtime = functools.partial(_recipe, runtime=True)
 
 
 @dataclass(slots=True)
 class ModelConfig:
     """The transformer, which is a decoder or an encoder."""
 
-    backbone: str = _key("openai-community/gpt2", tags=Is.SOURCE)
-    revision: str = _key("", tags=Is.SOURCE)
+    backbone: str = "openai-community/gpt2"
+    revision: str = ""
     pretrained: bool = True
     speaker_embedding: bool = True
-    prompt: str = _key("tokens", tags=Is.WORDING)
-    list_options: bool = _key(False, tags=Is.WORDING)
+    prompt: str = "tokens"
+    list_options: bool = False
     score: Literal["head", "likelihood"] = "head"
-    length_normalisation: Literal["none", "tokens", "characters"] = "none"
-    likelihood_init: float = _key(0.15, 1e-9, tags=Is.TRAINING)
-    head_scale: float = _key(32.0)
-    head_init: float = _key(0.0, tags=Is.TRAINING)
-    lm_weight: float = _key(2.0, tags=Is.TRAINING)
-    dropout: float = _key(0.1, 0, 0.99, tags=Is.TRAINING)
-    lora_rank: int = _key(0)
-    lora_alpha: float = _key(16.0)
-    frozen_layers: int = _key(0)
-    max_tokens: int = _key(0, tags=Is.READING)
-    truncation: Literal["relevant", "start", "end"] = _key("relevant", tags=Is.READING)
-    dtype: Literal["auto", "float32", "bfloat16"] = _key("auto", tags=Is.HARDWARE)
-    attention: Literal["auto", "xla", "cudnn", "splash"] = _key("auto", tags=Is.FREE | Is.HARDWARE)
-    remat: bool = _key(False, tags=Is.FREE)
-    scan_layers: bool | None = _key(None, tags=Is.FREE | Is.HARDWARE)  # None is `auto`.
-    attention_dropout: float | None = _key(None, 0, 0.99, tags=Is.TRAINING)
-    speaker_method: Literal["target", "three_segments", "roles", "trees_only"] = "target"
-    spell_speakers: bool = _key(False, tags=Is.WORDING)
-    answer_with: Literal["text", "letter"] = _key("text", tags=Is.WORDING)
-    shots: int = _key(0, 0, 1000, tags=Is.WORDING)
-    shots_from: str = _key("", tags=Is.WORDING)
-    dialogue_tokens: int = _key(0, tags=Is.READING)
-    frozen_dtype: Literal["auto", "int8"] = _key("auto", tags=Is.READING)
+    length_normalisation: Literal["none", "tokens", "characters"] = _recipe(
+        "none", needs="model.score", of=["likelihood"]
+    )
+    likelihood_init: float = _recipe(0.15, 1e-9, needs="model.score", of=["likelihood"])
+    head_scale: float = 32.0
+    head_init: float = 0.0
+    lm_weight: float = 2.0
+    dropout: float = _recipe(0.1, 0, 0.99)
+    lora_rank: int = 0
+    lora_alpha: float = _recipe(16.0, needs="model.lora_rank")
+    frozen_layers: int = 0
+    max_tokens: int = 0
+    truncation: Literal["relevant", "start", "end"] = "relevant"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    attention: Literal["auto", "xla", "cudnn", "splash"] = _runtime("auto")
+    remat: bool = _runtime(False)
+    scan_layers: bool | None = _runtime(None)  # None is `auto`.
+    attention_dropout: float | None = _recipe(None, 0, 0.99)
+    speaker_method: Literal["target", "three_segments", "roles", "trees_only"] = _recipe(
+        "target", needs="model.speaker_embedding"
+    )
+    spell_speakers: bool = False
+    answer_with: Literal["text", "letter"] = "text"
+    shots: int = _recipe(0, 0, 1000)
+    shots_from: str = _recipe("", needs="model.shots")
+    dialogue_tokens: int = 0
+    frozen_dtype: Literal["auto", "int8"] = "auto"
     share_dialogue: bool = True
-    table_dropout: bool = _key(False, tags=Is.TRAINING)
+    table_dropout: bool = _recipe(False, needs="model.dropout")
 
     @property
     def attention_rate(self) -> float:
@@ -75,20 +75,20 @@ class ModelConfig:
 
 @dataclass(slots=True)
 class ReaderConfig:
-    hidden: int = _key(128, 1)
-    hops: int = _key(1, 1)
-    dropout: float = _key(0.2, 0, 0.99, tags=Is.TRAINING)
-    max_words: int = _key(200_000, 1, tags=Is.TRAINING)
-    start: Literal["random", "matching"] = _key("matching", tags=Is.TRAINING)
-    vector_scale: float = _key(0.4, 1e-9, tags=Is.TRAINING)
-    freeze_vectors: bool = _key(True, tags=Is.TRAINING)
+    hidden: int = _recipe(128, 1)
+    hops: int = _recipe(1, 1, needs="system", of=["gar"])
+    dropout: float = _recipe(0.2, 0, 0.99)
+    max_words: int = _recipe(200_000, 1)
+    start: Literal["random", "matching"] = "matching"
+    vector_scale: float = _recipe(0.4, 1e-9)
+    freeze_vectors: bool = _recipe(True, needs="system", of=["sar", "gar"])
 
 
 @dataclass(slots=True)
 class BoostingConfig:
-    rounds: int = _key(1500, 1)
-    leaves: int = _key(8, 2, 2**16)
-    learning_rate: float = _key(0.03, 1e-9)
+    rounds: int = _recipe(1500, 1)
+    leaves: int = _recipe(8, 2, 2**16)
+    learning_rate: float = _recipe(0.03, 1e-9)
     random_thresholds: bool = True
 
 
@@ -96,7 +96,7 @@ class BoostingConfig:
 class KnowledgeConfig:
     """An empty source leaves out the features that need it."""
 
-    vectors: str = _key("sentence-transformers/all-MiniLM-L6-v2", tags=Is.TRAINING)
+    vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
     conceptnet: str = ""
     corpus: str = ""
 
@@ -109,46 +109,47 @@ class FeatureConfig:
     bag_of_words: bool = True
     rules: bool = True
     position: bool = True
-    pmi: bool = True
-    relations: bool = True
-    vectors: bool = True
+    pmi: bool = _recipe(True, needs="knowledge.corpus")
+    relations: bool = _recipe(True, needs="knowledge.conceptnet")
+    vectors: bool = _recipe(True, needs="knowledge.vectors")
 
 
 @dataclass(slots=True)
 class TrainConfig:
-    seed: int = _key(0, 0, 2**31 - 1)
-    epochs: int = _key(10, 1, tags=Is.FREE)
-    max_steps: int = _key(0, tags=Is.FREE)
-    rows: int = _key(2, 1, tags=Is.READING)
-    row_length: int = _key(512, 16, tags=Is.READING)
-    accumulation: int = _key(1, 1, tags=Is.FREE)
+    seed: int = _recipe(0, 0, 2**31 - 1)
+    epochs: int = _runtime(10, 1, needs="train.max_steps", of=[0])
+    max_steps: int = _runtime(0)
+    rows: int = _recipe(2, 1)
+    row_length: int = _recipe(512, 16)
+    accumulation: int = _runtime(1, 1)
     optimizer: Literal["adamw", "adamax", "sgd"] = "adamw"
-    learning_rate: float = _key(6.25e-5)
+    learning_rate: float = 6.25e-5
     schedule: Literal["linear", "cosine", "constant"] = "linear"
-    schedule_steps: int = _key(0)
-    warmup: float = _key(0.002, 0, 1)
-    weight_decay: float = _key(0.01)
-    clip_norm: float = _key(1.0)
-    eval_every: int = _key(0)
-    eval_questions: int = _key(0)
-    patience: int = _key(0, tags=Is.FREE)
-    checkpoint_every: int = _key(200, tags=Is.FREE)
-    keep_checkpoints: int = _key(2, 1, tags=Is.FREE)
+    schedule_steps: int = 0
+    warmup: float = _recipe(0.002, 0, 1)
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0
+    eval_every: int = 0
+    eval_questions: int = 0
+    patience: int = _runtime(0)
+    checkpoint_every: int = _runtime(0)
+    keep_checkpoints: int = _runtime(2, 1)
     init_from: str = ""
-    profile_from: int = _key(0, tags=Is.FREE)
-    profile_steps: int = _key(3, 1, tags=Is.FREE)
-    min_rows: int = _key(1, 1, tags=Is.HARDWARE)
-    mix: str = _key("", tags=Is.DATA)
-    data_share: float = _key(1.0, 1e-9, 1, tags=Is.DATA)
-    drop_overlap: bool = _key(False, tags=Is.DATA)
-    keep_mixed_overlap: bool = _key(False, tags=Is.DATA)
+    profile_from: int = _runtime(0)
+    profile_steps: int = _runtime(3, 1, needs="train.profile_from")
+    min_rows: int = _recipe(1, 1)
+    mix: str = ""
+    data_share: float = _recipe(1.0, 1e-9, 1)
+    drop_overlap: bool = False
+    keep_mixed_overlap: bool = _recipe(False, needs="train.mix")
     teacher: str = ""
-    teacher_weight: float = _key(0.5, 0, 1)
+    teacher_weight: float = _recipe(0.5, 0, 1, needs="train.teacher")
     shuffle_options: bool = False
-    deterministic: bool = _key(False, tags=Is.FREE | Is.HARDWARE)
+    deterministic: bool = _runtime(False)
+    checkpoint_minutes: float = _runtime(5.0)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """`max_steps` would overrule the epochs that a config file sets on top of it."""
+        """`max_steps` would overrule the epochs that are set on top of it."""
         object.__setattr__(self, name, value)
         if name == "epochs":
             self.max_steps = 0
@@ -156,16 +157,16 @@ class TrainConfig:
 
 @dataclass(slots=True)
 class MeshConfig:
-    data: int = _key(-1, -1, tags=Is.FREE | Is.HARDWARE)
-    fsdp: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
-    tensor: int = _key(1, -1, tags=Is.FREE | Is.HARDWARE)
+    data: int = _runtime(-1, -1)
+    fsdp: int = _runtime(1, -1)
+    tensor: int = _runtime(1, -1)
 
 
 @dataclass(slots=True)
 class Config:
     system: str = "decoder"
-    name: str = _key("", tags=Is.FREE | Is.READING)
-    hide_dialogue: bool = _key(False, tags=Is.READING)
+    name: str = _runtime("")
+    hide_dialogue: bool = False
     model: ModelConfig = field(default_factory=ModelConfig)
     reader: ReaderConfig = field(default_factory=ReaderConfig)
     boosting: BoostingConfig = field(default_factory=BoostingConfig)
@@ -173,7 +174,8 @@ class Config:
     knowledge: KnowledgeConfig = field(default_factory=KnowledgeConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     mesh: MeshConfig = field(default_factory=MeshConfig)
-    rotate_options: bool = _key(False, tags=Is.READING)
+    rotate_options: bool = False
+    base: str = _runtime("")
     plugins: str = ""
     plugin_keys: dict[str, Any] = field(default_factory=dict)
 
@@ -186,83 +188,194 @@ class Config:
         return plugin_files.added(self.plugins, table)
 
 
-def _settings(section: Any, prefix: str = "") -> dict[str, tuple[Any, dataclasses.Field]]:
-    """Maps each built-in dotted key to the section that holds it, and its field."""
-    found: dict[str, tuple[Any, dataclasses.Field]] = {}
-    for setting in dataclasses.fields(section):
-        value = getattr(section, setting.name)
-        if dataclasses.is_dataclass(value):
-            found |= _settings(value, f"{prefix}{setting.name}.")
-        elif setting.name != "plugin_keys":
-            found[prefix + setting.name] = section, setting
+def _fields(section: Any, prefix: str = "") -> dict[str, dataclasses.Field]:
+    found = {}
+    for each in dataclasses.fields(section):
+        if dataclasses.is_dataclass(each.type):
+            found |= _fields(each.type, f"{each.name}.")
+        elif each.name != "plugin_keys":
+            found[prefix + each.name] = each
     return found
 
 
-def tagged(tags: Is) -> list[str]:
-    """The keys that have any of these tags."""
-    fields = _settings(Config()).items()
-    return [key for key, (_, each) in fields if tags & (each.metadata.get("tags") or Is(0))]
+KEYS = _fields(Config)
+RUNTIME = tuple(key for key, each in KEYS.items() if "runtime" in each.metadata)
+
+# These leave the weights alone, so a checkpoint may be scored with others. It keeps the first kind
+# unless they are given, and chooses the second afresh for the devices at hand.
+READING: tuple[str, ...] = ("name", "hide_dialogue", "rotate_options", "model.frozen_dtype")
+READING += ("model.max_tokens", "model.dialogue_tokens", "model.truncation")
+READING += ("train.rows", "train.row_length")
+HARDWARE: tuple[str, ...] = ("model.dtype", "model.attention", "model.scan_layers")
+HARDWARE += ("train.min_rows", "train.deterministic", "mesh.data", "mesh.fsdp", "mesh.tensor")
+
+# The sections, or single keys, that each built-in system owns. A plug-in's system may read any.
+_DATA: tuple[str, ...] = ("train.seed", "train.mix", "train.data_share", "train.drop_overlap")
+_DATA += ("train.keep_mixed_overlap", "train.shuffle_options")
+_OWNS = {
+    **dict.fromkeys(["random", "wm", "sw", "dsw"], _DATA),
+    "dswpp": (*_DATA, "features.speakers", "features.vectors", "knowledge.vectors"),
+    "gbdtpp": (*_DATA, "features", "knowledge", "boosting"),
+    **dict.fromkeys(["sar", "gar", "comatch"], ("reader", "knowledge.vectors", "train", "mesh")),
+    "decoder": ("model", "train", "mesh"),
+}
+
+
+def why_ignored(key: str, settings: Settings, training: bool = True) -> str | None:
+    """None if the key takes effect."""
+    section, dot, _ = key.partition(".")
+    if key == "base":
+        return "it only records what --config named"
+    if key not in KEYS or not dot:
+        return None
+    if not training and _is_only_for_training(key):
+        return "nothing is trained"
+    if (system := settings["system"]) not in _OWNS and section != "train":
+        return None
+    if system in _OWNS and not {key, section}.intersection(_OWNS[system]):
+        return f"the system {system} does not read it"
+    about = KEYS[key].metadata
+    if "needs" in about:
+        value = settings.get(about["needs"])
+        if not (value in about["of"] if "of" in about else value):
+            return f"config.{about['needs']} is {value!r}"
+    return None
+
+
+def _is_only_for_training(key: str) -> bool:
+    if key.startswith("train."):  # Scoring has batches too, and draws guesses and shots.
+        scoring = *READING, *HARDWARE, "train.accumulation", "train.seed", "train.drop_overlap"
+        return key not in scoring
+    return key.startswith("model.") and key.endswith(("dropout", "lm_weight", "remat"))
+
+
+def check_effect(keys: Iterable[str], configs: Sequence[Settings], training: bool = True) -> None:
+    """Refuses a key that every one of these configs ignores."""
+    for key in keys:
+        if all(reasons := [why_ignored(key, each, training) for each in configs]):
+            raise UserError(
+                f"config.{key} would have no effect, since {reasons[0]}. Leave that key out."
+            )
+
+
+def _section(config: Config, key: str) -> Any:
+    return getattr(config, key.partition(".")[0]) if "." in key else config
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    own = {key: getattr(owner, each.name) for key, (owner, each) in _settings(config).items()}
+    own = {key: getattr(_section(config, key), each.name) for key, each in KEYS.items()}
     return own | config.plugin_keys
 
 
-def unflatten(values: Mapping[str, Any]) -> Config:
+def unflatten(values: Settings) -> Config:
     """A checked config from dotted keys. Values may be text, as on a command line."""
     config = Config(plugins=plugin_files.key_for(plugin_files.named(values.get("plugins", ""))))
-    settings = _settings(config)
-    config.plugin_keys = {k: v for k, v in config.added("keys").items() if k not in settings}
-    sections = {key.partition(".")[0] for key in settings}
+    config.plugin_keys = {k: v for k, v in config.added("keys").items() if k not in KEYS}
+    sections = {key.partition(".")[0] for key in KEYS}
     for key, default in config.plugin_keys.items():
         if key.partition(".")[0] in sections:  # A plug-in's typo must not pass for a new key.
-            raise unknown_name("config key", key, settings)
+            raise unknown_name("config key", key, KEYS)
         if type(default) not in (str, bool, int, float):
             raise UserError(f"The plug-in's key {key} must be text, a number, or true or false.")
     for key, value in sorted(values.items()):  # So `train.max_steps` follows `train.epochs`.
         if key in config.plugin_keys:
-            config.plugin_keys[key] = _checked(key, value, type(config.plugin_keys[key]), {})
-        elif key not in settings:
+            config.plugin_keys[key] = _checked(key, value, type(config.plugin_keys[key]), -math.inf)
+        elif key not in KEYS:
             raise unknown_name("config key", key, flatten(config))
         elif key != "plugins":
-            owner, setting = settings[key]
-            setattr(owner, setting.name, _checked(key, value, setting.type, setting.metadata))
+            about = KEYS[key].metadata
+            bounds = about.get("low", 0), about.get("high", math.inf)
+            checked = _checked(key, value, KEYS[key].type, *bounds)
+            setattr(_section(config, key), KEYS[key].name, checked)
     return config
 
 
-def _checked(key: str, value: Any, kind: Any, bounds: Mapping[str, Any]) -> Any:
+def _checked(key: str, value: Any, kind: Any, low: float, high: float = math.inf) -> Any:
     text = str(value)
-    if get_origin(kind) is Literal:
-        if text not in get_args(kind):
-            raise unknown_name(key, text, get_args(kind))
-        return text
-    if kind is str:
+    if get_origin(kind) is Literal and text not in get_args(kind):
+        raise unknown_name(key, text, get_args(kind))
+    if get_origin(kind) is Literal or kind is str:
         return text
     if type(None) in get_args(kind):
-        if text.lower() in ("none", "auto"):
-            return None
-        kind = get_args(kind)[0]
+        is_unset = text.lower() in ("none", "auto")
+        return None if is_unset else _checked(key, text, get_args(kind)[0], low, high)
     if kind is bool:
         if text.lower() not in ("true", "false", "1", "0"):
             raise UserError(f"config.{key} must be true or false, not '{text}'.")
         return text.lower() in ("true", "1")
-    low, high = bounds.get("low", -math.inf), bounds.get("high", math.inf)
     try:
-        number = int(text) if kind is int else float(text)
+        number = kind(text)
     except ValueError:
         number = math.nan
     if not low <= number <= high or abs(number) == math.inf:
         wanted = "a whole number" if kind is int else "a number"
-        if bounds:
+        if low > -math.inf:
             wanted += f" of {low} or more" if high == math.inf else f" from {low} to {high}"
         raise UserError(f"config.{key} must be {wanted}, not '{text}'.")
     return number
 
 
 def config_names() -> list[str]:
-    package = import_module("dream_jax.configs")
-    return sorted(each.name for each in pkgutil.iter_modules(package.__path__))
+    return [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent / "configs")])]
+
+
+# Until their callers have switched.
+import enum  # noqa: E402
+from importlib import import_module  # noqa: E402
+
+Is = enum.Flag("Is", "FREE READING HARDWARE TRAINING WORDING SOURCE DATA")
+SECTIONS = ("model.", "reader.", "boosting.", "features.", "knowledge.", "train.", "mesh.")
+_TAGGED = {
+    "READING": [
+        "name",
+        "hide_dialogue",
+        "model.max_tokens",
+        "model.truncation",
+        "model.dialogue_tokens",
+        "model.frozen_dtype",
+        "train.rows",
+        "train.row_length",
+        "rotate_options",
+    ],
+    "HARDWARE": [
+        "model.dtype",
+        "model.attention",
+        "model.scan_layers",
+        "train.min_rows",
+        "train.deterministic",
+        "mesh.data",
+        "mesh.fsdp",
+        "mesh.tensor",
+    ],
+    "TRAINING": [
+        "model.likelihood_init",
+        "model.head_init",
+        "model.lm_weight",
+        "model.dropout",
+        "model.attention_dropout",
+        "model.table_dropout",
+        "reader.dropout",
+        "reader.max_words",
+        "reader.start",
+        "reader.vector_scale",
+        "reader.freeze_vectors",
+        "knowledge.vectors",
+    ],
+    "WORDING": [
+        "model.prompt",
+        "model.list_options",
+        "model.spell_speakers",
+        "model.answer_with",
+        "model.shots",
+        "model.shots_from",
+    ],
+    "SOURCE": ["model.backbone", "model.revision"],
+    "DATA": ["train.mix", "train.data_share", "train.drop_overlap", "train.keep_mixed_overlap"],
+}
+
+
+def tagged(tags: Is) -> list[str]:
+    return [k for k in KEYS if any(k in _TAGGED.get(t.name, RUNTIME) for t in tags)]
 
 
 def load_config(
@@ -281,9 +394,9 @@ def load_config(
         raise unknown_name("config", name_or_file, config_names())
     if not isinstance(config, Config):
         raise UserError(f"{name_or_file} must define get_config(), which returns a Config.")
-    settings = with_plugins(config, plugins) | {"name": Path(name_or_file).stem}
+    settings = with_plugins(config, plugins) | {"base": Path(name_or_file).stem}
     config = overridden(settings, overrides or {})
-    effects.check_effect(chosen_keys(overrides or {}), [flatten(config)])
+    check_effect(chosen_keys(overrides or {}), [flatten(config)])
     return config
 
 
@@ -296,7 +409,7 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Con
 
 def chosen_keys(overrides: Mapping[str, Any]) -> list[str]:
     """None if these list a whole config, as flags.txt does, with the keys of every system."""
-    is_whole = all(any(key.startswith(each) for key in overrides) for each in effects.SECTIONS)
+    is_whole = all(any(key.startswith(each) for key in overrides) for each in SECTIONS)
     return [] if is_whole else list(overrides)
 
 

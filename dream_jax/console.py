@@ -1,5 +1,6 @@
 """Messages that do not tear a progress bar."""
 
+import functools
 import sys
 
 from tqdm import tqdm
@@ -12,3 +13,8 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     tqdm.write(f"WARNING: {message}", file=sys.stderr)
+
+
+@functools.cache  # A command may load a file several times.
+def note(message: str) -> None:
+    tqdm.write(f"Note: {message}", file=sys.stderr)

@@ -23,6 +23,5 @@ def get_config() -> Config:
             schedule="cosine",
             warmup=0.05,
             eval_questions=200,
-            checkpoint_every=20,
         ),
     )

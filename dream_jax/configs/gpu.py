@@ -12,5 +12,4 @@ def get_config() -> Config:
     config.train.row_length = 1024
     config.train.learning_rate = 2e-4
     config.train.eval_questions = 0
-    config.train.checkpoint_every = 50
     return config

@@ -13,5 +13,4 @@ def get_config() -> Config:
     config.train.accumulation = 2
     config.train.learning_rate = 4e-4
     config.train.eval_questions = 100
-    config.train.checkpoint_every = 10
     return config

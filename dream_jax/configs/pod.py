@@ -14,5 +14,4 @@ def get_config() -> Config:
     # On 16 chips each has 2,048 tokens, about what it needs to hide the fetching of the weights.
     config.train.rows = config.train.min_rows = 16
     config.train.row_length = 2048
-    config.train.checkpoint_every = 10
     return config

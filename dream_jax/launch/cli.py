@@ -1,25 +1,45 @@
-"""What the commands share: their common flags, their help and how they fail."""
+"""What the commands share: how flags are read, their help, and how they fail."""
 
+import argparse
 import atexit
 import gc
 import io
+import itertools
 import logging
 import os
-import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from absl import flags
 
 from dream_jax import plugins
-from dream_jax.config import Config, chosen_keys, flatten, load_config, overridden, unflatten
-from dream_jax.effects import check_effect
+from dream_jax.config import KEYS, Config, check_effect, flatten, unflatten
+from dream_jax.configs import load_config, overridden
 from dream_jax.errors import Stopped, UserError, unknown_name
-from dream_jax.launch import data_flags
+from dream_jax.storage import files, migrations
 
 FLAGS = flags.FLAGS
+
+_stored: dict[str, Any] = {}  # Every key of an earlier run, if its flags.txt is given.
+_chosen: dict[str, Any] = {}  # The other dotted flags.
+_callbacks: list[Callable[[], None]] = []
+after_parsing = _callbacks.append
+
+
+class _CommaList(flags.MultiFlag):
+    def parse(self, argument: Any) -> None:
+        is_path = os.path.exists(argument)  # A folder may have a comma in its name.
+        super().parse(argument if is_path else flags.ListParser().parse(argument))
+
+
+def define_list(name: str, text: str, default: Sequence[str] = (), commas: bool = False) -> None:
+    """A repeat adds to a list. Any other flag is refused if it is repeated."""
+    kind = _CommaList if commas else flags.MultiFlag
+    flag = kind(flags.ArgumentParser(), flags.ArgumentSerializer(), name, list(default), text)
+    flag.help = f"{text} Repeat it{', or use commas,' if commas else ''} to give several."
+    flags.DEFINE_flag(flag)
 
 
 def define_config_flags() -> None:
@@ -38,35 +58,32 @@ def define_config_key_flags() -> None:
 
 
 def define_plugin_flag() -> None:
-    flags.DEFINE_multi_string("plugin", [], "A Python file of your own additions. May be repeated.")
+    define_list("plugin", "A Python file of your own additions.")
 
 
 def _define_keys(config: Config) -> None:
+    """Their values stay text, for the config to check. A switch also stands bare, or with `no`."""
     for key, default in flatten(config).items():
-        if f"config.{key}" not in FLAGS:
-            is_switch = isinstance(default, bool) or key == "model.scan_layers"
-            as_text = flags.ArgumentParser(), flags.ArgumentSerializer()
-            flags.DEFINE(
-                as_text[0], f"config.{key}", None, "", FLAGS, as_text[1], boolean=is_switch
-            )
+        if (name := f"config.{key}") not in FLAGS:
+            is_switch = isinstance(default, bool) or (key in KEYS and KEYS[key].type == bool | None)
+            flags.DEFINE(flags.ArgumentParser(), name, None, "", boolean=is_switch)
 
 
 def config_overrides() -> dict[str, Any]:
-    given = (name for name in FLAGS if name.startswith("config.") and FLAGS[name].value is not None)
-    return {name.removeprefix("config."): FLAGS[name].value for name in given}
-
-
-def typed_overrides() -> dict[str, Any]:
     """The keys that the user chose. A run's flags.txt lists every key, and so chooses none."""
-    overrides = config_overrides()
-    typed = {re.sub(r"--?(no)?config\.|=.*", "", each) for each in sys.argv}
-    return {k: x for k, x in overrides.items() if k in typed or k in chosen_keys(overrides)}
+    return dict(_chosen)
 
 
-def unchecked_config() -> Config:
-    """What --config, --plugin and the dotted flags say together."""
-    base = flatten(load_config(FLAGS.config, None, FLAGS.plugin))
-    config = overridden(flatten(overridden(base, config_overrides())), typed_overrides())
+typed_overrides = config_overrides  # Until its callers have switched.
+
+
+def unchecked_config(name: str | None = None) -> Config:
+    """What --config or `name`, --plugin, a run's flags.txt and the dotted flags say together."""
+    config = load_config(name or FLAGS.config, None, FLAGS.plugin)
+    if _stored:
+        named = f"{config.plugins},{_stored['plugins']}"  # flags.txt names no watcher.
+        config = unflatten(flatten(config) | _stored | {"plugins": named})
+    config = overridden(flatten(config), _chosen)
     if config.model.shots and not config.model.shots_from and "data" in FLAGS:
         config.model.shots_from = FLAGS.data
     return config
@@ -74,13 +91,19 @@ def unchecked_config() -> Config:
 
 def config() -> Config:
     """Refuses a key that would have no effect."""
-    check_effect(typed_overrides(), [flatten(chosen := unchecked_config())])
-    return chosen
+    found = unchecked_config()
+    check_effect(_chosen, [flatten(found)])
+    return found
 
 
 def require(*names: str) -> None:
     if missing := [f"--{name}" for name in names if not FLAGS[name].value]:
         raise UserError(f"This command needs {' and '.join(missing)}. See --help.")
+
+
+def _own_flags() -> list[str]:
+    ours = "dream_jax", sys.argv[0]
+    return [name for name in FLAGS if FLAGS.find_module_defining_flag(name).startswith(ours)]
 
 
 def _help(with_config_keys: bool) -> str:
@@ -95,40 +118,53 @@ def _help(with_config_keys: bool) -> str:
     return "\n".join([*lines, "  --flagfile", "      A file of further flags, one on each line."])
 
 
-def _own_flags() -> list[str]:
-    return [
-        flag.name
-        for module, defined in FLAGS.flags_by_module_dict().items()
-        if module == sys.argv[0] or module.startswith("dream_jax")
-        for flag in defined
-    ]
+def _layers(arguments: Sequence[str], within: Sequence[str] = ()) -> Iterator[list[str]]:
+    """Each flag file's flags, and then the rest. A layer may overrule those before it."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--flagfile", "-flagfile", action="append", default=[])
+    found, rest = parser.parse_known_args(arguments)
+    for path in found.flagfile:
+        if path in within:
+            raise UserError(f"The flag file {path} includes itself.")
+        lines = map(str.strip, files.read_text(files.as_path(path)).split("\n"))
+        kept = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _layers(kept, [*within, path])
+    yield rest
 
 
-def _load_plugins() -> None:
-    """Before the other flags are read, since some of those may be a plug-in's keys."""
-    FLAGS(sys.argv, known_only=True)
-    loaded = plugins.load(FLAGS.plugin)
-    if "config.plugins" in FLAGS:
-        plugins.named(FLAGS["config.plugins"].value or "")  # A run's flags.txt names its own.
-        _define_keys(unflatten({"plugins": loaded}))
+def _read(arguments: Sequence[str], known_only: bool = True) -> list[str]:
+    """Sets the flags from these arguments alone, and returns those that are left."""
     FLAGS.unparse_flags()
-
-
-def _parse_flags() -> None:
-    if asked := {"-h", "--help", "--helpfull"}.intersection(sys.argv):
-        print(_help("--helpfull" in asked))
-        sys.exit(0)
     try:
-        if "plugin" in FLAGS:
-            _load_plugins()
-        _, *stray = FLAGS(sys.argv)
+        return FLAGS([sys.argv[0], *arguments], known_only)[1:]
     except flags.UnrecognizedFlagError as error:
         known = [f"--{name}" for name in _own_flags()]
         raise unknown_name("flag", f"--{error.flagname}", known) from None
-    except flags.Error as error:
+    except (flags.Error, ValueError) as error:
         raise UserError(str(error)) from None
-    if stray:
-        raise UserError(f"Unexpected argument '{stray[0]}'. Flags are written --name=value.")
+
+
+def parse(arguments: Sequence[str]) -> list[str]:
+    """Sets the flags, and returns the arguments that are none."""
+    layers = list(_layers(arguments))
+    _read(everything := list(itertools.chain(*layers)))
+    loaded = plugins.load(FLAGS.plugin if "plugin" in FLAGS else [])
+    if "config.plugins" in FLAGS:  # Some of the other flags may be a plug-in's keys.
+        plugins.named(FLAGS["config.plugins"].value or "")  # A run's flags.txt names its own.
+        _define_keys(unflatten({"plugins": loaded}))
+    for layer in layers:
+        _read(layer)
+        given = [FLAGS[name] for name in FLAGS if FLAGS[name].present]
+        for flag in given:
+            if flag.present > 1 and not isinstance(flag, flags.MultiFlag):
+                raise UserError(f"--{flag.name} takes one value, and is given more than once.")
+        dotted = (flag for flag in given if flag.name.startswith("config."))
+        keys = {flag.name.removeprefix("config."): flag.value for flag in dotted}
+        if (migrated := migrations.settings(keys)).keys() >= KEYS.keys():
+            _stored.update(migrated)
+        else:
+            _chosen.update(keys)
+    return _read(everything, known_only=False)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -137,7 +173,12 @@ def _fail(message: str, status: int) -> NoReturn:
     os._exit(status)  # A normal exit would wait for the other hosts, which may never come.
 
 
-def run(main: Callable[[], None]) -> None:
+def run(main: Callable[..., None], takes_arguments: bool = False) -> None:
+    """If it `takes_arguments`, `main` gets those that are no flags, and all that follow `--`."""
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    if asked := {"-h", "--help", "--helpfull"}.intersection(sys.argv[:end]):
+        print(_help("--helpfull" in asked))
+        return
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not have the data's script.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports and questions are a million objects that all stay alive. At its usual pace the
@@ -145,12 +186,17 @@ def run(main: Callable[[], None]) -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
-        _parse_flags()
-        data_flags.settle()
+        arguments = parse(sys.argv[1:end]) + sys.argv[end + 1 :]
+        if arguments and not takes_arguments:
+            raise UserError(f"Unexpected argument '{arguments[0]}'. Write flags as --name=value.")
+        from dream_jax.launch import data_flags
+
+        for callback in _callbacks or [getattr(data_flags, "settle", dict)]:
+            callback()
         # Orbax and TFDS narrate each move, gcsfs each retry, and asyncio each failed array.
         for name in ("absl", "gcsfs", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        main()
+        main(*arguments)
     except (UserError, OSError) as error:
         _fail(f"Error: {error}", 1)
     except Stopped as stopped:
@@ -158,8 +204,6 @@ def run(main: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except Exception as error:
-        from dream_jax.storage import files
-
         if theirs := plugins.users_line(error):
             _fail(f"Error: {theirs}", 1)
         if files.is_io_error(error):  # A bucket's errors are no OSError.

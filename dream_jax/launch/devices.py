@@ -2,7 +2,8 @@
 
 from absl import flags
 
-from dream_jax.config import Config
+from dream_jax.config import Config, unflatten
+from dream_jax.launch import cli
 
 FLAGS = flags.FLAGS
 
@@ -18,8 +19,8 @@ def start_jax(config: Config | None = None) -> None:
     """Call before anything touches a device. With no config, the dotted flags are read."""
     from dream_jax.training import allocator, runtime
 
-    key = "config.train.deterministic"
-    if config.train.deterministic if config else key in FLAGS and FLAGS[key].value:
+    key = "train.deterministic"
+    if (config or unflatten({key: cli.config_overrides().get(key, False)}))[key]:
         runtime.make_deterministic()
     runtime.keep_cpu_backend()
     runtime.hide_abandoned_transfers()

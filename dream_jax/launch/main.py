@@ -8,35 +8,25 @@ from pathlib import Path
 from dream_jax.errors import unknown_name
 from dream_jax.version import VERSION
 
-COMMANDS = (
-    "train",
-    "evaluate",
-    "predict",
-    "sweep",
-    "average",
-    "calibrate",
-    "ensemble",
-    "report",
-    "stats",
-    "overlap",
-    "reproduce",
-    "prepare",
-    "compile",
-    "export",
-)
+
+def _commands() -> dict[str, str]:
+    """What each does. The scripts are read, not imported, since each defines its flags."""
+    found = {}
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        text = ast.get_docstring(ast.parse(path.read_bytes())) or ""
+        if f"Example:\n  dream-jax {path.stem}" in text:
+            found[path.stem] = text.splitlines()[0]
+    return found
 
 
-def _summary(command: str) -> str:
-    """Read, not imported: each script defines its flags on import."""
-    source = (Path(__file__).parent / f"{command}.py").read_text(encoding="utf-8")
-    return str(ast.get_docstring(ast.parse(source))).splitlines()[0]
+COMMANDS = _commands()
 
 
 def main() -> None:
     command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if command in ("-h", "--help", "help"):
         print("Usage: dream-jax COMMAND [--flag=value ...]\n")
-        print("\n".join(f"  {name:10} {_summary(name)}" for name in COMMANDS))
+        print("\n".join(f"  {name:10} {summary}" for name, summary in COMMANDS.items()))
         print("\n`dream-jax COMMAND --help` shows a command's flags and an example.")
     elif command == "--version":
         print(VERSION)

@@ -1,6 +1,6 @@
 """Submits a dream-jax command to Slurm.
 
-train, evaluate and predict get one process for each GPU, and any other command gets one process.
+A command that has --cluster gets one process for each GPU, and any other gets one process.
 Run it from the environment, and the shared folder, that the job should use.
 
 Example:
@@ -11,9 +11,10 @@ Example:
 import shlex
 import sys
 
-from absl import app, flags
+from absl import flags
 
-from dream_jax.launch import remote
+from dream_jax.errors import UserError
+from dream_jax.launch import cli, remote
 
 flags.DEFINE_integer("nodes", 1, "How many machines.", lower_bound=1)
 flags.DEFINE_integer("gpus_per_node", 8, "How many GPUs on each.", lower_bound=1)
@@ -21,17 +22,18 @@ flags.DEFINE_integer("cpus_per_gpu", 4, "How many CPU cores for each GPU.", lowe
 flags.DEFINE_string("memory_per_gpu", "32G", "How much of the machine's memory for each GPU.")
 flags.DEFINE_string("time", "4:00:00", "The time limit.")
 flags.DEFINE_integer("requeues", 0, "How often a run that reaches the time limit queues again.")
-flags.DEFINE_multi_string("sbatch", [], "One more argument for sbatch. May be repeated.")
+flags.DEFINE_boolean("dry_run", False, "Print what would be run, and run nothing.")
+cli.define_list("sbatch", "One more argument for sbatch.")
 FLAGS = flags.FLAGS
 
 # The signal before the time limit reaches only srun's tasks. Cancelling reaches this shell too.
-# Some versions of srun do not inherit --cpus-per-task.
+# Some versions of srun do not inherit --cpus-per-task. 143 is the status after SIGTERM.
 _SCRIPT = """#!/bin/sh
 trap 'requeues=0' TERM
 requeues={requeues}
 srun --kill-on-bad-exit=1 ${{SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK}} {job}
 status=$?
-if [ $status = {stopped} ] && [ "${{SLURM_RESTART_COUNT:-0}}" -lt $requeues ]; then
+if [ $status = 143 ] && [ "${{SLURM_RESTART_COUNT:-0}}" -lt $requeues ]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status
@@ -47,12 +49,12 @@ def resources(tasks: int) -> list[str]:
     return [x for kind, x in wanted.items() if not any(s.startswith(kind) for s in FLAGS.sbatch)]
 
 
-def main(arguments: list[str], command: list[str]) -> None:
-    if arguments or not command:
-        raise app.UsageError("Give the dream-jax command and its flags after --.")
+def main(*command: str) -> None:
+    if not command:
+        raise UserError("Give the dream-jax command and its flags after --.")
     is_shared = command[0] in remote.ON_SEVERAL_PROCESSES
     if FLAGS.nodes > 1 and not is_shared:
-        raise app.UsageError(f"{command[0]} runs as one process, so give it --nodes=1.")
+        raise UserError(f"{command[0]} runs as one process, so give it --nodes=1.")
     tasks = FLAGS.gpus_per_node if is_shared else 1
     options = [
         "--job-name=dream-jax",
@@ -66,9 +68,9 @@ def main(arguments: list[str], command: list[str]) -> None:
         "--open-mode=append",
     ]
     job = [sys.executable, "-m", "dream_jax.launch.main", *remote.for_cluster(command, "slurm")]
-    script = _SCRIPT.format(job=shlex.join(job), requeues=FLAGS.requeues, stopped=remote.STOPPED)
-    remote.check_call(["sbatch", *options, *FLAGS.sbatch], stdin=script)
+    script = _SCRIPT.format(job=shlex.join(job), requeues=FLAGS.requeues)
+    remote.call("sbatch", *options, *FLAGS.sbatch, stdin=script, check=True)
 
 
 if __name__ == "__main__":
-    remote.run(main)
+    cli.run(main, takes_arguments=True)

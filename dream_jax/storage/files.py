@@ -4,17 +4,22 @@ import contextlib
 import functools
 import gzip
 import hashlib
+import http.client
 import io
 import json
 import os
+import shutil
 import time
+import urllib.request
 import uuid
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import fsspec
 import platformdirs
 from etils import epath
+from tqdm import tqdm
 
 from dream_jax.errors import DamagedError, UserError
 
@@ -32,21 +37,11 @@ def as_path(path: PathLike) -> epath.Path:
     """An absolute path, which Orbax insists on."""
     if not is_remote(path):
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
-    if str(path).partition("://")[0] not in _SCHEMES:
+    if (scheme := str(path).partition("://")[0]) not in _SCHEMES:
         raise UserError(f"Cannot open {path}. Name a local path, or one in a bucket (gs://...).")
-    _never_cache_listings()
+    # fsspec would remember a folder's content for ever, while other processes change it.
+    fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
     return epath.Path(path)
-
-
-@functools.cache
-def _never_cache_listings() -> None:
-    """fsspec would remember a folder's content for ever, while other processes change it."""
-    import fsspec.config
-
-    for scheme in _SCHEMES:
-        fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
-    with contextlib.suppress(AttributeError):  # etils may hold a client from before.
-        epath.backend.fsspec_backend._get_filesystem.cache_clear()
 
 
 def size(path: epath.Path) -> int:
@@ -87,8 +82,6 @@ def move(source: epath.Path, target: epath.Path) -> None:
     if not is_remote(source):
         source.replace(target)
         return
-    import fsspec
-
     bucket, start = fsspec.url_to_fs(str(source))
     for name in bucket.find(start) or [start]:  # A missing source is then an error.
         bucket.cp_file(name, f"{target}{name.removeprefix(start)}")
@@ -189,3 +182,26 @@ def sha256(path: epath.Path) -> str:
 def _sha256(path: epath.Path, version: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def download(url: str, checksum: str | None, cure: str) -> epath.Path:
+    """Once, into the cache. With no network it fails at once, where TFDS would retry for long."""
+    name = url.rpartition("/")[2]
+    key = checksum or hashlib.sha256(url.encode()).hexdigest()
+    path = cache_folder("downloads") / key[:16] / name
+    if path.exists():
+        return path
+    try:
+        with replacing(path) as scratch:
+            with urllib.request.urlopen(url, timeout=30) as response:
+                length = response.length
+                progress = tqdm.wrapattr(response, "read", length, desc=name, disable=None)
+                with progress as source, scratch.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            if length and size(scratch) != length:
+                raise OSError("the connection closed early")
+            if checksum and sha256(scratch) != checksum:
+                raise OSError("the file does not match its checksum")
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(f"Cannot download {url} ({error}). {cure}") from None
+    return path

@@ -3,12 +3,12 @@
 import contextlib
 import errno
 import fcntl
+import re
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 
-import filelock
 from etils import epath
 
 from dream_jax.console import warn
@@ -31,27 +31,29 @@ def _taken(folder: epath.Path) -> TakenError:
 def exclusive(folder: epath.Path) -> Iterator[None]:
     outputs.claim_folder(folder)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_file_lock(folder) or lease(folder, _HEARTBEAT_SECONDS))
+        if files.is_remote(folder) or not _lock(folder, stack):
+            stack.enter_context(lease(folder, _HEARTBEAT_SECONDS))
         yield
 
 
-def _file_lock(folder: epath.Path) -> contextlib.AbstractContextManager | None:
-    """None in a bucket, and on a disk with no `flock`, as some Lustre and NFS mounts are."""
-    if files.is_remote(folder):
-        return None
-    outputs.check_ours(folder / ".lock", "lock")
-    try:  # The wait outlasts a look by `is_held`.
-        return filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(timeout=0.5)
-    except filelock.Timeout:
-        raise _taken(folder) from None
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        return None
+def _lock(folder: epath.Path, stack: contextlib.ExitStack) -> bool:
+    """False on a disk with no `flock`, as some Lustre and NFS mounts are. It writes nothing."""
+    file = stack.enter_context(open(folder / ".lock", "ab"))  # noqa: SIM115
+    for _ in range(10):  # The wait outlasts a look by `is_held`.
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            time.sleep(0.05)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            return False
+    raise _taken(folder)
 
 
 def is_held(folder: epath.Path) -> bool:
-    """Whether a live trainer has the folder. filelock would write in it to find out."""
+    """Whether a live trainer has the folder."""
     if beat := _Lease(folder, _HEARTBEAT_SECONDS).read():
         return time.time() - float(beat.split()[-1]) < 6 * _HEARTBEAT_SECONDS
     try:
@@ -78,9 +80,12 @@ class _Lease:
 
     def read(self) -> str:
         try:
-            return self.path.read_text()
+            content = self.path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return ""
+        if not re.fullmatch(rb"([0-9a-f]{32}( [0-9.]+)?)?", content):
+            raise UserError(f"{self.path} is not ours to replace. Move it.")
+        return content.decode()
 
     def is_ours(self) -> bool:
         return self.read().startswith(self._holder)
@@ -111,7 +116,6 @@ class _Lease:
 def lease(folder: epath.Path, heartbeat: float) -> Iterator[None]:
     """Stands in for a lock. A newcomer watches the file, and takes it only if it stays still."""
     held = _Lease(folder, heartbeat)
-    outputs.check_ours(held.path, "lease")
     if before := held.read():
         for _ in range(6):
             time.sleep(heartbeat / 2)

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-FORMAT_VERSION = 3
+from dream_jax.config import config_names
+
+FORMAT_VERSION = 4
 
 # The keys that a format's runs may lack, each with the value that gives what those runs did.
 _FORMAT_1 = {
@@ -36,11 +38,17 @@ _FORMAT_2 = {
     "train.teacher": "",
     "train.teacher_weight": 0.5,
 }
+_FORMAT_3 = {"train.checkpoint_minutes": 0.0}
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Every key of a config that any release stored, in a run, a checkpoint or predictions."""
-    return {**stored} | {k: x for k, x in (_FORMAT_1 | _FORMAT_2).items() if k not in stored}
+    """Every key of a config that any release stored: in a run, its flags.txt or predictions."""
+    meant = _FORMAT_1 | _FORMAT_2 | _FORMAT_3
+    found = {**stored} | {key: value for key, value in meant.items() if key not in stored}
+    if "name" in found and "base" not in found:  # The config's name stood in for a given one.
+        found["base"] = found["name"]
+        found["name"] = "" if found["name"] in config_names() else found["name"]
+    return found
 
 
 def inputs(record: Mapping[str, Any]) -> dict[str, dict[str, str]]:

@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 
+from dream_jax.launch import remote
 from dream_jax.launch.main import COMMANDS
 from tests import helpers
+from tests.launch.reading import read_flags
 
 AWKWARD = '--workdir=gs://b/it\'s $(here); `now` "x" {y}'
 WHEEL = "dream_jax-1-py3-none-any.whl"
@@ -162,11 +164,8 @@ def test_a_command_with_no_cluster_flag_runs_as_one_process(machine):
 
 
 def test_the_launchers_know_which_commands_have_the_cluster_flag():
-    scripts = {name: (helpers.ROOT / f"launch/{name}.py").read_text() for name in COMMANDS}
-    marks = "devices.define_cluster_flags(", "scoring.define_flags("
-    having = [f'"{name}"' for name, text in scripts.items() if any(m in text for m in marks)]
-    listed = f"ON_SEVERAL_PROCESSES = ({', '.join(having)})"  # Importing it would define flags.
-    assert listed in (helpers.ROOT / "launch/remote.py").read_text()
+    having = [name for name in COMMANDS if "cluster" in read_flags(name).FLAGS]
+    assert having == sorted(remote.ON_SEVERAL_PROCESSES)
 
 
 def test_slurm_keeps_values_intact_and_requeues_only_a_stopped_run(machine):

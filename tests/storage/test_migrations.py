@@ -11,8 +11,10 @@ import dream_jax
 from dream_jax.config import flatten
 from dream_jax.configs import tiny
 from dream_jax.errors import UserError
+from dream_jax.storage.migrations import FORMAT_VERSION
 from dream_jax.storage.runs import Run
 from tests import helpers
+from tests.launch.reading import read_flags
 
 
 def unpacked(version, folder):
@@ -34,7 +36,21 @@ def test_a_stored_run_takes_no_key_from_todays_defaults(version, tmp_path):
     for path in unpacked(version, tmp_path).glob("*/run.json"):
         settings = Run(path.parent).experiment().settings
         assert settings.keys() == flatten(dream_jax.Config()).keys()
-        assert settings.items() >= json.loads(path.read_text())["config"].items()
+        stored = json.loads(path.read_text())["config"]
+        assert settings.items() >= (stored | {"name": "", "base": stored["name"]}).items()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_flag_file_means_what_it_meant(version, tmp_path):
+    for path in unpacked(version, tmp_path).glob("*/flags.txt"):
+        stored = Run(path.parent).experiment().settings
+        cli = read_flags("train", "--workdir=new", f"--flagfile={path}")
+        assert flatten(cli.config()) == stored and cli.FLAGS.workdir == "new"
+        cli = read_flags("train", f"--flagfile={path}", "--config.train.seed=7")
+        assert flatten(cli.config()) == stored | {"train.seed": 7}
+    cli = read_flags("train", f"--flagfile={tmp_path}/reader/flags.txt", "--config.model.shots=1")
+    with pytest.raises(UserError, match="the system sar does not read it"):
+        cli.config()
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -54,7 +70,7 @@ def test_an_old_reader_resumes_with_the_flags_that_its_refusal_names(version, tm
     assert flags["reader.start"] == "random"
     assert dream_jax.train(dream_jax.load_config("sar", own | flags), data, run)
     assert [step for step, _ in helpers.logged(run, "loss")] == [1, 2]
-    assert Run(run).record()["format_version"] == 3
+    assert Run(run).record()["format_version"] == FORMAT_VERSION
 
 
 def test_a_reader_of_format_2_sheds_the_moments_of_its_fixed_vectors(sample, tmp_path):

@@ -6,9 +6,8 @@ import re
 import pytest
 
 import dream_jax
-from dream_jax import config as config_module
-from dream_jax import effects
-from dream_jax.config import flatten, load_config
+from dream_jax.config import check_effect, flatten
+from dream_jax.configs import load_config
 from dream_jax.errors import UserError
 from dream_jax.storage.runs import Run
 from tests import helpers
@@ -50,8 +49,8 @@ def source(*patterns):
 def test_every_key_is_refused_unless_the_systems_code_reads_it(name):
     config = load_config(name)
     own = [f"{folder}/*" for folder, users in OWN_CODE.items() if config.system in users.split()]
-    code = source(*own, "systems", "workflows/training_data", "knowledge/resources", "config")
-    code = code[: code.index("class Is(")] + "attention_dropout dropout" * (name == "ftlmpp")
+    code = source(*own, "systems", "workflows/*", "knowledge/*", "data/*")
+    code += " attention_dropout" if "attention_rate" in code else ""
     switched = {k: x for k, x in EVERYTHING_ON.items() if is_accepted(name, {k: x})}
     accepted = set()
     for key, value in flatten(config).items():
@@ -90,9 +89,9 @@ def test_a_key_that_another_switches_off_is_refused(name, overrides):
 
 def test_a_key_of_training_is_refused_where_nothing_is_trained():
     settings = [flatten(load_config("prompted"))]
-    effects.check_effect(["train.rows", "model.shots"], settings, training=False)
+    check_effect(["train.rows", "model.shots"], settings, training=False)
     with pytest.raises(UserError, match="nothing is trained"):
-        effects.check_effect(["train.init_from"], settings, training=False)
+        check_effect(["train.init_from"], settings, training=False)
 
 
 def test_epochs_take_the_place_of_a_configs_steps():
@@ -103,10 +102,9 @@ def test_epochs_take_the_place_of_a_configs_steps():
     assert dataclasses.replace(helpers.tiny().train).max_steps == 20
 
 
-def test_a_whole_config_can_be_listed_over_any_other():
-    settings = flatten(load_config("sar", {"train.max_steps": 4}))
-    for name in config_module.config_names():
-        assert flatten(load_config(name, dict(reversed(settings.items())))) == settings
+@pytest.mark.parametrize(("given", "meant"), [("auto", None), (True, True), ("false", False)])
+def test_scanning_is_on_off_or_left_open(given, meant):
+    assert load_config("pod", {"model.scan_layers": given}).model.scan_layers is meant
 
 
 def test_patience_ends_a_run_of_so_many_steps(tmp_path):
