@@ -40,6 +40,8 @@ def compiler_options(platform: str) -> dict[str, bool | int]:
         "xla_gpu_enable_triton_gemm": False,
         # One product for queries, keys and values would have to be copied apart again.
         "xla_gpu_dot_merger_threshold_mb": 0,
+        # In a scan, XLA would make a product twice: once to use, and once to keep for later.
+        "xla_gpu_enable_dynamic_slice_fusion": False,
     }
     given = os.environ.get("XLA_FLAGS", "")
     return {k: v for k, v in gpu.items() if platform == "gpu" and k not in given}

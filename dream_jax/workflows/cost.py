@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 _LAUNCH_SECONDS = 2e-6
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "partition-id"}
 _FREE |= {"after-all", "opt-barrier", "replica-id"}
+_FUSIONS = ("fusion", "fusion-start")  # The second runs beside other kernels.
 _COLLECTIVE = re.compile(r"all-to-all|all-gather|all-reduce|reduce-scatter|collective-permute")
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:, (.*))?")
@@ -98,7 +99,7 @@ class Program:
 
     def bytes_moved(self, kernel: Instruction, body: Computation) -> int:
         """A loop's step touches only its own slice of an array that holds every step's."""
-        if kernel.operation != "fusion":
+        if kernel.operation not in _FUSIONS:
             read = (_read(name, body, [kernel]) for name in kernel.operands)
             return sum(read) + _written(kernel, body)
         fused = self._called(kernel)[0]
@@ -108,7 +109,7 @@ class Program:
 
     def flop(self, kernel: Instruction, body: Computation) -> int:
         """Of matrix products, which are nearly all that there are."""
-        if kernel.operation == "fusion":
+        if kernel.operation in _FUSIONS:
             fused = self._called(kernel)[0]
             return sum(self.flop(each, fused) for each in fused.values())
         if "__cudnn$fmha" in kernel.rest:
