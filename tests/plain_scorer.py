@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from fractions import Fraction
 
-from dream_jax.lexical.stop_words import STOP_WORDS
+from dream_jax.data.words import STOP_WORDS
 
 
 def overlap(passage, question, option):

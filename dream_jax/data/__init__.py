@@ -1,4 +1,5 @@
-"""Dialogues and questions, and the files that they come from.
+"""Dialogues and questions, and the files that they come from. It knows no system.
 
-It reads through `storage`, and knows no system.
+`cells`, `speakers`, `turns` and `types` parse a question. They need only the standard library,
+since every export ships them.
 """

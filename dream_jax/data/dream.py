@@ -9,34 +9,22 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from dream_jax.console import warn
-from dream_jax.data.annotations import ANNOTATED_SPLITS, Annotations, file_names, read_annotations
-from dream_jax.data.formats import json_files, rows
-from dream_jax.data.formats.rows import Record
-from dream_jax.data.reading import FIELDS, Reading
-from dream_jax.data.records import to_questions
+from dream_jax.data.cells import Row
+from dream_jax.data.folders import annotation_names, read_annotation
 from dream_jax.storage import files
-from dream_jax.storage.downloads import download
 
 HOMEPAGE = "https://github.com/nlpdata/dream"
 TERMS = f"DREAM (Sun et al. 2019, {HOMEPAGE}) may be used for non-commercial research only."
 
 _URL = "https://raw.githubusercontent.com/nlpdata/dream/bb64644c209cb6497bb9e13244fbf220c900a740"
 SHA256 = {
-    "data/train.json": "90942ddea1b56231a0ad2097dc5f115ce1face1cfb86f029041e5bad38e68566",
-    "data/dev.json": "9d5af2e580d809c73872a7dd43fe93d0b07c6f6086b04a9a9a1917603009d961",
-    "data/test.json": "d96d7d0752f7eab1ea8f165a582430f35653c428d36633ab4d7f26fc14946c3a",
-    "annotation/annotator1_dev.txt": (
-        "b2d9b9786c136749de918986b7ef9468d68cdebb28e6b324906ce3da8381bd9b"
-    ),
-    "annotation/annotator1_test.txt": (
-        "a69bfa6cf0a9b112aa67ca5c953ffef63c222785a43c1111867601dcf48533f6"
-    ),
-    "annotation/annotator2_dev.txt": (
-        "3229facb4f0f155e14df7a1dc7dddbeb4bc73038ad0849f2cad101dfba477a6a"
-    ),
-    "annotation/annotator2_test.txt": (
-        "9c82c177d8933975110fa4d1dd2d23a1a83b0ae575d3e7bb788cb7ae07568a76"
-    ),
+    "train.json": "90942ddea1b56231a0ad2097dc5f115ce1face1cfb86f029041e5bad38e68566",
+    "dev.json": "9d5af2e580d809c73872a7dd43fe93d0b07c6f6086b04a9a9a1917603009d961",
+    "test.json": "d96d7d0752f7eab1ea8f165a582430f35653c428d36633ab4d7f26fc14946c3a",
+    "annotator1_dev.txt": "b2d9b9786c136749de918986b7ef9468d68cdebb28e6b324906ce3da8381bd9b",
+    "annotator1_test.txt": "a69bfa6cf0a9b112aa67ca5c953ffef63c222785a43c1111867601dcf48533f6",
+    "annotator2_dev.txt": "3229facb4f0f155e14df7a1dc7dddbeb4bc73038ad0849f2cad101dfba477a6a",
+    "annotator2_test.txt": "9c82c177d8933975110fa4d1dd2d23a1a83b0ae575d3e7bb788cb7ae07568a76",
 }
 
 
@@ -46,7 +34,8 @@ def _fetch(name: str) -> epath.Path:
         "pass --data=FOLDER."
     )
     base = os.environ.get("DREAM_JAX_DREAM_URL", _URL).rstrip("/")
-    return download(f"{base}/{name}", SHA256[name], cure)
+    folder = "data" if name.endswith(".json") else "annotation"
+    return files.download(f"{base}/{folder}/{name}", SHA256[name], cure)
 
 
 class Dream(tfds.core.GeneratorBasedBuilder):
@@ -72,15 +61,14 @@ class Dream(tfds.core.GeneratorBasedBuilder):
         return {split: self._generate_examples(paths, split) for split in ("train", "dev", "test")}
 
     def _generate_examples(self, paths: dict[str, Any], split: str) -> Iterator[tuple[int, Any]]:
-        text = files.read_text(paths[f"data/{split}.json"])
-        found = list(rows.records(json_files.rows(text, f"{split}.json"), split, Reading()))
-        names = file_names(split) if split in ANNOTATED_SPLITS else []
-        types = read_annotations([paths[name] for name in names])
-        for n, (row, question) in enumerate(zip(found, to_questions(found), strict=True)):
-            example = {"dialogue_id": row.dialogue_id, "dialogue": row.dialogue}
-            example |= {"question": row.question, "choice": row.choice, "answer": row.answer}
-            key = row.dialogue_id, question.index
-            yield n, example | {"types": [each.get(key, "") for each in types]}
+        types = [read_annotation(paths[name]) for name in annotation_names(split) if name in paths]
+        examples = (
+            {"dialogue_id": name, "dialogue": turns, **question}
+            | {"types": [each.get((name, index), "") for each in types]}
+            for turns, questions, name in files.read_json(paths[f"{split}.json"])
+            for index, question in enumerate(questions)
+        )
+        return enumerate(examples)
 
 
 def _builder() -> Dream:
@@ -102,20 +90,9 @@ def prepare() -> Dream:
     return _builder()
 
 
-def _rows(split: str) -> list[dict[str, Any]]:
+def rows(split: str) -> Iterator[Row]:
+    """`types` holds each annotator's letters for the question, which may be none."""
     source = prepare().as_data_source(split=split)
-    return [
-        {name: np.char.decode(np.asarray(v, bytes), "utf-8").tolist() for name, v in row.items()}
-        for row in source.__getitems__(range(len(source)))
-    ]
-
-
-def records(split: str) -> Iterator[Record]:
-    for number, row in enumerate(_rows(split), start=1):
-        yield Record(f"DREAM's {split} split, question {number}", *(row[name] for name in FIELDS))
-
-
-def annotations(split: str) -> Annotations:
-    keys = [(question.dialogue.id, question.index) for question in to_questions(records(split))]
-    annotators = zip(*(row["types"] for row in _rows(split)), strict=True)
-    return [{k: kind for k, kind in zip(keys, kinds, strict=True) if kind} for kinds in annotators]
+    for number, stored in enumerate(source.__getitems__(range(len(source))), start=1):
+        row = {k: np.char.decode(np.asarray(v, bytes), "utf-8").tolist() for k, v in stored.items()}
+        yield f"DREAM's {split} split, question {number}", row

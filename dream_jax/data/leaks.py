@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from dream_jax.console import note
 from dream_jax.data import sources
 from dream_jax.data.overlap import find_overlap
-from dream_jax.data.reading import tell
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
 
@@ -37,7 +37,7 @@ def seen(data: sources.Data, split: str, questions: Sequence[Question]) -> list[
     try:
         return _recur(questions, sources.load_with_bare(data, "train"))
     except UserError as error:  # The split that is scored is whole, so its accuracy stands.
-        tell(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
+        note(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
         return None
 
 

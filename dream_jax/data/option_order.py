@@ -14,8 +14,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dream_jax.data.extra_lists import columns_for
 from dream_jax.data.types import Answer, Question, choose, tie_order
+from dream_jax.errors import UserError
 
 _WORDS_OF_A_POINTER = (
     "both|either|neither|all|none|any|not|only|and|or|nor|but|except|of|the|these|those|them|two"
@@ -57,6 +57,23 @@ def averaged(questions: Sequence[Question], answers: Sequence[Answer]) -> list[A
     """One answer for each question, from the answers to its `rotations`."""
     pairs = zip(rotations(questions), answers, strict=True)
     return [_mean(q, list(itertools.islice(pairs, len(_movable(q)) or 1))) for q in questions]
+
+
+def columns_for(wanted: str, questions: Sequence[Question]) -> set[str]:
+    """The extra columns whose lists all have an entry for each of the "options", or "turns"."""
+    fits: dict[str, set[str]] = defaultdict(lambda: {"options", "turns"})
+    for question in questions:
+        counts = {"options": len(question.options), "turns": len(question.dialogue.turns)}
+        for name, value in question.extra.items():
+            is_list = value.ndim if isinstance(value, np.ndarray) else type(value) in (list, tuple)
+            fits[name] &= {kind for kind, n in counts.items() if is_list and len(value) == n}
+    if unclear := [name for name, kinds in fits.items() if len(kinds) > 1]:
+        raise UserError(
+            f"The lists in the column '{unclear[0]}' have as many entries as there are options, "
+            "and turns too, so it is not clear which they follow. Add a question that has more of "
+            "one than of the other, or give each as a mapping by the option's or the turn's text."
+        )
+    return {name for name, kinds in fits.items() if wanted in kinds}
 
 
 def _movable(question: Question) -> list[int]:

@@ -71,21 +71,14 @@ def _reworded(
     return matches
 
 
-class _LetterTable(dict[int, str | None]):
-    def __missing__(self, code: int) -> str | None:
-        # A Chinese, Japanese or Korean character says about as much as three letters.
-        repeats = 3 if unicodedata.east_asian_width(chr(code)) == "W" else 1
-        self[code] = chr(code) * repeats if chr(code).isalnum() else None
-        return self[code]
-
-
-_LETTERS = _LetterTable()
-
-
 def _letters(dialogue: Dialogue) -> str:
     """What is said, without case, spaces, punctuation or speaker labels."""
     text = unicodedata.normalize("NFKC", "".join(f"\n{turn.text}" for turn in dialogue.turns))
-    return (_LABEL.sub(r"\1", text) if ":" in text else text).casefold().translate(_LETTERS)
+    letters = re.sub(r"[\W_]+", "", (_LABEL.sub(r"\1", text) if ":" in text else text).casefold())
+    if letters.isascii():
+        return letters
+    # A Chinese, Japanese or Korean character says about as much as three letters.
+    return "".join(c * 3 if unicodedata.east_asian_width(c) == "W" else c for c in letters)
 
 
 def _pieces(text: str) -> np.ndarray:

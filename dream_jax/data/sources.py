@@ -1,18 +1,21 @@
 """What `--data` may name: the sample, DREAM, a folder of splits or one file."""
 
+import dataclasses
 import os
+import re
+import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from etils import epath
 
-from dream_jax.data import annotations, splits
-from dream_jax.data.formats import json_files, rows, tables
-from dream_jax.data.formats.cells import MAX_FILE_BYTES
-from dream_jax.data.formats.rows import Record, Row
-from dream_jax.data.reading import Reading, split_options, tell
-from dream_jax.data.records import gathered, to_questions
-from dream_jax.data.types import Question
+from dream_jax.console import note
+from dream_jax.data import folders
+from dream_jax.data.cells import MAX_FILE_BYTES, Row
+from dream_jax.data.fields import Reading
+from dream_jax.data.formats import json_files, tables
+from dream_jax.data.rows import to_questions
+from dream_jax.data.types import Annotations, Dialogue, Question, Turn
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.storage import files
 
@@ -24,31 +27,39 @@ FROM_PYTHON = "questions from Python"  # The name of data that has no file.
 Data = files.PathLike | Sequence[Question] | Mapping[str, Sequence[Question]]
 
 
-def _resolved(data: files.PathLike) -> tuple[str | epath.Path, Reading]:
-    """The name of a built-in set, or else a path."""
-    name, reading = split_options(data)
+def split_options(data: files.PathLike) -> tuple[str, Reading]:
+    """`quiz.csv?answers=text` in its two parts. A file that really has such a name keeps it."""
+    name = os.fspath(data)
+    match = re.fullmatch(r"(.+)\?(\w+=[^?]*)", name, re.DOTALL)
     path = files.as_path(name)
+    # The local check, unlike a path's own, takes a name too long for the disk as absent.
+    if not match or (path.exists() if files.is_remote(name) else os.path.exists(path)):
+        return name, Reading()
+    return match[1], Reading().updated(urllib.parse.parse_qsl(match[2], keep_blank_values=True))
+
+
+def _built_in(data: files.PathLike) -> str:
+    """The built-in set that `data` names, if any. A local folder of splits wins over it."""
+    name, reading = split_options(data)
     if not isinstance(data, str) or name not in ("sample", "dream"):
-        return path, reading
-    if path.is_dir():
-        if any(splits.entries(path, split) for split in SPLITS):
-            tell(f"'{name}' is read as the folder {path}, and not as the built-in set.")
-            return path, reading
-        tell(f"'{name}' is read as the built-in set, since the folder {path} holds no split.")
+        return ""
+    if (path := files.as_path(name)).is_dir():
+        if any(folders.entries(path, split) for split in SPLITS):
+            note(f"'{name}' is read as the folder {path}, and not as the built-in set.")
+            return ""
+        note(f"'{name}' is read as the built-in set, since the folder {path} holds no split.")
     if reading != Reading():
         raise UserError(
             f"--answers and --field apply to --data, and '{name}' needs neither. For other data, "
             "add them to its name, as in quiz.csv?answers=letter."
         )
-    return name, reading
+    return name
 
 
 def data_path(data: files.PathLike) -> epath.Path:
-    name, _ = _resolved(data)
-    path = files.as_path(SAMPLE if name == "sample" else name)
-    if not path.exists():
-        given, _ = split_options(data)
-        raise UserError(f"There is no data at '{given}'. Name a file, a folder, sample or dream.")
+    name, _ = split_options(data)
+    if not (path := files.as_path(SAMPLE if _built_in(data) == "sample" else name)).exists():
+        raise UserError(f"There is no data at '{name}'. Name a file, a folder, sample or dream.")
     return path
 
 
@@ -56,8 +67,8 @@ def data_name(data: Data) -> str:
     """A name for the data and how to read it, that holds from any working directory."""
     if not isinstance(data, str | os.PathLike):
         return FROM_PYTHON
-    name, reading = _resolved(data)
-    return reading.added_to(name)
+    name, reading = split_options(data)
+    return _built_in(data) or reading.added_to(files.as_path(name))
 
 
 def available_splits(data: Data) -> list[str]:
@@ -71,7 +82,7 @@ def available_splits(data: Data) -> list[str]:
     if data_name(data) == "dream":
         return list(SPLITS)
     path = data_path(data)
-    return [split for split in SPLITS if path.is_dir() and splits.entries(path, split)]
+    return [split for split in SPLITS if path.is_dir() and folders.entries(path, split)]
 
 
 def load_questions(data: Data, split: str = "dev") -> list[Question]:
@@ -92,27 +103,31 @@ def load_with_bare(data: Data, split: str) -> list[Question]:
     if isinstance(data, Mapping):
         if split not in available_splits(data):
             raise UserError(f"The {FROM_PYTHON} have no {split} split. Add the key '{split}'.")
-        return gathered(data[split])
+        return _gathered(data[split])
     if not isinstance(data, str | os.PathLike):
-        return gathered(data)
+        return _gathered(data)
     if data_name(data) == "dream":
         from dream_jax.data import dream  # Imports TFDS.
 
-        return to_questions(dream.records(split))
-    path, (_, reading) = data_path(data), split_options(data)
-    paths = splits.split_files(path, split) if path.is_dir() else [path]
+        untyped = ((where, row | {"types": None}) for where, row in dream.rows(split))
+        return to_questions([untyped], Reading("text"), "DREAM")
+    path = data_path(data)
+    _, reading = split_options(data)
+    paths = folders.split_files(path, split) if path.is_dir() else [path]
+    for each in paths:
+        if each.suffix.lower() not in folders.SUFFIXES:
+            raise UserError(
+                f"Cannot read {each}. Save it as one of {', '.join(folders.SUFFIXES)}, or move it "
+                "away if it holds no questions."
+            )
+        if len(paths) > 1 and not files.size(each):
+            raise UserError(
+                f"{each} is empty, so the split may not be whole. Copy it again or, if it is meant "
+                "to hold no questions, put a blank line in it."
+            )
     name = str(paths[0]) if len(paths) == 1 else f"{path} ({split})"
-    records: Iterable[Record] = (
-        record
-        for each in paths
-        for record in rows.records(_rows(each, reading, len(paths) > 1), str(each), reading)
-    )
-    if labels := splits.labels_beside(paths[0]):
-        records = _with_labels(list(records), labels)
-    questions = to_questions(records, name, reading.answers)
-    if not questions:
-        raise UserError(f"{name} holds no questions.")
-    return questions
+    rows = (read_rows(each, reading.field_of) for each in paths)
+    return to_questions(rows, reading, name, folders.labels_beside(paths[0]))
 
 
 def dev_questions(data: Data) -> list[Question]:
@@ -121,14 +136,16 @@ def dev_questions(data: Data) -> list[Question]:
     return [question for question in dev if not question.is_bare]
 
 
-def load_annotations(data: files.PathLike, split: str) -> annotations.Annotations:
+def load_annotations(data: files.PathLike, split: str) -> Annotations:
     """Question types come with DREAM, or lie in a data folder's `annotation`."""
     if data_name(data) == "dream":
         from dream_jax.data import dream
 
-        return dream.annotations(split)
-    paths = [data_path(data) / name for name in annotations.file_names(split)]
-    return annotations.read_annotations([path for path in paths if path.exists()])
+        keys = [(each.dialogue.id, each.index) for each in load_questions(data, split)]
+        annotators = zip(*(row["types"] for _, row in dream.rows(split)), strict=True)
+        return [{k: x for k, x in zip(keys, kinds, strict=True) if x} for kinds in annotators]
+    paths = [data_path(data) / "annotation" / name for name in folders.annotation_names(split)]
+    return [folders.read_annotation(path) for path in paths if path.exists()]
 
 
 def require_answers(questions: Sequence[Question], data: files.PathLike, cure: str) -> None:
@@ -137,33 +154,31 @@ def require_answers(questions: Sequence[Question], data: files.PathLike, cure: s
             raise UserError(f"{data}, {question}: 'answer' is missing. {cure}")
 
 
-def _with_labels(records: Sequence[Record], path: epath.Path) -> Sequence[Record]:
-    if any(record.answer is not None for record in records):
-        tell(f"{path} is not read, since the questions beside it hold their own answers.")
-        return records
-    labels = files.read_text(path).rstrip().splitlines()
-    if len(labels) != len(records):
-        raise UserError(
-            f"{path} has {len(labels):,} lines for {len(records):,} questions. Give each question "
-            "one line, or move the file away."
-        )
-    return [record._replace(answer=label) for record, label in zip(records, labels, strict=True)]
+def _gathered(questions: Iterable[Question]) -> list[Question]:
+    """A list from Python, as if from one file: equal dialogues are one, and no two names alike."""
+    dialogues: dict[tuple[str, tuple[Turn, ...] | int], Dialogue] = {}
+    named: dict[tuple[str, int], Question] = {}
+    for each in questions:
+        if not isinstance(each, Question):
+            raise UserError(
+                f"A list of questions holds a {type(each).__name__}. Make each with "
+                "Question.from_text or load_questions."
+            )
+        given, turns = each.dialogue.id, each.dialogue.turns
+        new = each.dialogue if given else Dialogue(str(len(dialogues) + 1), turns)
+        dialogue, index = dialogues.setdefault((given, turns or len(named)), new), each.index
+        while (dialogue.id, index) in named:
+            index += 1
+        named[dialogue.id, index] = dataclasses.replace(each, dialogue=dialogue, index=index)
+    if not named:
+        raise UserError("The list of questions is empty.")
+    return list(named.values())
 
 
-def _rows(path: epath.Path, reading: Reading, has_others: bool) -> Iterator[Row]:
+def read_rows(path: epath.Path, field_of: tables.FieldOf) -> Iterator[Row]:
     name, suffix = str(path), path.suffix.lower()
-    if suffix not in splits.SUFFIXES:
-        raise UserError(
-            f"Cannot read {path}. Save it as one of {', '.join(splits.SUFFIXES)}, or move it away "
-            "if it holds no questions."
-        )
-    if (size := files.size(path)) > MAX_FILE_BYTES:
+    if files.size(path) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it up.")
-    if not size and has_others:
-        raise UserError(
-            f"{path} is empty, so the split may not be whole. Copy it again or, if it is meant to "
-            "hold no questions, put a blank line in it."
-        )
     if suffix == ".parquet":
         from dream_jax.data.formats import parquet  # Arrow and openpyxl are slow to import.
 
@@ -171,8 +186,9 @@ def _rows(path: epath.Path, reading: Reading, has_others: bool) -> Iterator[Row]
     if suffix == ".xlsx":
         from dream_jax.data.formats import workbooks
 
-        return workbooks.rows(path.read_bytes(), name, reading)
+        return workbooks.rows(path.read_bytes(), name, field_of)
     text = files.read_text(path)
     # RACE keeps JSON in .txt files, and a spreadsheet saves its table with tabs as one.
-    is_json = text.lstrip()[:1] in ("[", "{") if suffix == ".txt" else suffix.startswith(".json")
-    return json_files.rows(text, name) if is_json else tables.rows(text, name, reading)
+    opens_as_json = text.lstrip().startswith(("[", "{")) and suffix not in (".csv", ".tsv")
+    is_json = suffix.startswith(".json") or opens_as_json
+    return json_files.rows(text, name) if is_json else tables.rows(text, name, field_of)

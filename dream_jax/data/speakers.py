@@ -4,8 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
-
-from dream_jax.data.types import Turn
+from dataclasses import dataclass
 
 GENDERS = {"M": "man", "Man": "man", "W": "woman", "F": "woman", "Woman": "woman"}
 USUAL_LABELS = {*GENDERS, "男", "女"}
@@ -31,6 +30,15 @@ _HEADING = re.compile(
     r"|(?:dis)?advantages|benefits|drawbacks|pros|cons|ingredients|directions|moral|[\d .]+",
     re.IGNORECASE,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    speaker: str  # Empty when the turn has no label.
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.speaker}: {self.text}".rstrip() if self.speaker else self.text
 
 
 @functools.lru_cache

@@ -9,14 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dream_jax.data.cells import clean, option_with_text, parse_options, text_of
+from dream_jax.data.speakers import Turn, parse_turns, target_speaker
+from dream_jax.data.turns import dialogue_lines
+from dream_jax.errors import UserError
 
-@dataclass(frozen=True, slots=True)
-class Turn:
-    speaker: str  # Empty when the turn has no label.
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.speaker}: {self.text}".rstrip() if self.speaker else self.text
+# For each annotator, the letters of a question's types, by dialogue id and question index.
+Annotations = list[dict[tuple[str, int], str]]
 
 
 # Compared by identity, so that work on a dialogue is cached without hashing its text.
@@ -56,14 +55,18 @@ class Question:
         answer: str | int | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> "Question":
-        """`dialogue` is a list of `Speaker: text` turns, a text with one on each line, or None.
-
-        `answer` is the right option's text, or its index from 0.
-        """
-        from dream_jax.data.records import from_text  # Which imports this module.
-
-        made = from_text(dialogue, question, options, answer)
-        return dataclasses.replace(made, extra=dict(extra or {}))
+        """Reads each part as a file's is read. `answer` is an option's text, or its index."""
+        turns = () if dialogue is None else parse_turns(dialogue_lines(dialogue, notes=set()))
+        text = text_of(question, "question")
+        texts, marks = parse_options(options)
+        label = option_with_text(clean(answer), texts, marks) if isinstance(answer, str) else answer
+        if answer is not None and label not in range(len(texts)):
+            raise UserError(f"The answer {answer!r} must be an option's text, or its index from 0.")
+        label = None if label is None else int(label)
+        unnamed = Dialogue("", turns)  # It gets an id in the list that it joins.
+        return Question(
+            unnamed, 0, text, texts, label, target_speaker(text, turns), {**(extra or {})}
+        )
 
     def __str__(self) -> str:
         return f"dialogue {self.dialogue.id}, question {self.index + 1}"

@@ -8,7 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -16,7 +16,6 @@ from tqdm import tqdm
 
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.storage import files
-from dream_jax.storage.downloads import download
 
 FORMAT_VERSION = 1
 
@@ -35,8 +34,7 @@ NAMED = {
 }
 
 
-@dataclass(frozen=True)
-class Resource:
+class Resource(NamedTuple):
     """Arrays, the file that holds them, and the name and hash of what they were built from."""
 
     arrays: Arrays
@@ -57,7 +55,7 @@ def source_file(source: str, key: str) -> epath.Path:
         url, sha256 = NAMED[source]
         if mirror := os.environ.get("DREAM_JAX_KNOWLEDGE_URL"):
             url = f"{mirror.rstrip('/')}/{url.rpartition('/')[2]}"
-        return download(url, sha256, f"Offline, give a copy's path as config.knowledge.{key}.")
+        return files.download(url, sha256, f"Offline, name a copy in config.knowledge.{key}.")
     path = files.as_path(source)
     if not path.exists() or path.is_dir():
         raise UserError(f"config.knowledge.{key}: there is no file {source}.")
@@ -86,18 +84,11 @@ def cached(
 
 def lines(path: epath.Path) -> Iterator[str]:
     """A UTF-8 file, gzipped if its name ends in .gz, with a progress bar."""
-    with (
-        path.open("rb") as raw,
-        tqdm(
-            desc=path.name, total=files.size(path), unit="B", unit_scale=True, disable=None
-        ) as bar,
-    ):
-        stream = gzip.open(raw) if path.suffix == ".gz" else raw  # noqa: SIM115
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+    with path.open("rb") as raw:
+        unpacked: Any = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
+        text = io.TextIOWrapper(unpacked, encoding="utf-8-sig")
         try:
-            while block := text.readlines(1 << 20):
-                yield from block
-                bar.update(raw.tell() - bar.n)
+            yield from tqdm(text, path.name, unit=" lines", unit_scale=True, disable=None)
         except (UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UserError(f"{path} is not whole UTF-8 text, plain or gzipped: {error}.") from None
 

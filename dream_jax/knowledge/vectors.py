@@ -8,9 +8,9 @@ import numpy as np
 from etils import epath
 from tokenizers import Tokenizer
 
+from dream_jax.data.words import plain_words
 from dream_jax.errors import UserError
 from dream_jax.knowledge import cache
-from dream_jax.lexical.text import plain_words
 from dream_jax.storage import files, hub
 
 _INPUT_TABLE = re.compile(r"(.*\.)?(word_embeddings|wte|tokens_embed|embed_tokens|shared)\.weight")

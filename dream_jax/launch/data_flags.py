@@ -3,62 +3,45 @@
 from absl import flags
 
 from dream_jax.errors import UserError
+from dream_jax.launch import cli
 
 FLAGS = flags.FLAGS
 
-_all_data: list[str] = []
-_takes_several = False
+_DATA = "sample, dream, a folder with train, dev and test files, or one file."
+_ANSWERS = """How --data writes its answers, if its rows do not show it: text, letter, index0 (0 is
+the first option) or index1 (1 is)."""
+_FIELD = """FIELD=COLUMN reads dialogue, question, choice, answer or dialogue_id from a column of
+--data that has another name."""
 
 
-def define(split: bool = True, several: bool = False) -> None:
-    global _takes_several
-    _takes_several = several
-    flags.DEFINE_multi_string(  # Any other kind of flag would keep the last and drop the rest.
-        "data",
-        None,
-        "sample, dream, a folder with train, dev and test files, or one file."
-        + " May be repeated." * several,
-        FLAGS,
-    )
-    if split:
-        flags.DEFINE_string("split", "dev", "train, dev or test. One file has no splits.", FLAGS)
-    flags.DEFINE_string(
-        "answers",
-        None,
-        "How --data writes its answers, if its rows do not show it: text, letter, index0 "
-        "(0 is the first option) or index1 (1 is).",
-        FLAGS,
-    )
-    flags.DEFINE_multi_string(
-        "field",
-        [],
-        "FIELD=COLUMN reads dialogue, question, choice, answer or dialogue_id from a column of "
-        "--data that has another name. May be repeated. See docs/data.md.",
-        FLAGS,
-    )
+def define(split: bool = True, lists: bool = False, several: bool = False) -> None:
+    """With `lists`, --data and --split each take several."""
+    if lists or several:
+        cli.define_list("data", _DATA)
+    else:
+        flags.DEFINE_string("data", None, _DATA)
+    if lists:
+        cli.define_list("split", "train, dev or test.", ["dev"], commas=True)
+    elif split:
+        flags.DEFINE_string("split", "dev", "train, dev or test.")
+    flags.DEFINE_string("answers", None, _ANSWERS)
+    cli.define_list("field", _FIELD)
+    cli.after_parsing(_settle)
 
 
 def all_data() -> list[str]:
-    return list(_all_data)
+    return FLAGS.data if isinstance(FLAGS.data, list) else [FLAGS.data]
 
 
-def settle() -> None:
-    """Makes --data one name, the first, that holds --answers and --field too."""
-    if "field" not in FLAGS or not FLAGS.data:
-        return
-    if len(FLAGS.data) > 1 and not _takes_several:
-        raise UserError(
-            f"--data is given {len(FLAGS.data)} times, and this command reads one data set. To "
-            "train on several, name the others in --config.train.mix."
-        )
-    _all_data[:] = map(_with_options, FLAGS.data)
-    FLAGS["data"].value = _all_data[0]
+def _settle() -> None:
+    """Makes each name of --data hold --answers and --field too."""
+    if FLAGS.data and (FLAGS.answers or FLAGS.field):
+        names = list(map(_with_options, all_data()))
+        FLAGS["data"].value = names if isinstance(FLAGS.data, list) else names[0]
 
 
 def _with_options(data: str) -> str:
-    if not (FLAGS.answers or FLAGS.field):
-        return data
-    from dream_jax.data.reading import split_options
+    from dream_jax.data.sources import split_options
 
     options = [("answers", FLAGS.answers)] if FLAGS.answers else []
     for each in FLAGS.field:

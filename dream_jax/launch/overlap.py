@@ -6,13 +6,14 @@ Example:
   dream-jax overlap --data=dream --split=dev --against=dream --output=overlap.json
 """
 
+import json
+
 from absl import flags
 
-from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
 data_flags.define()
-flags.DEFINE_multi_string(
+flags.DEFINE_string(
     "against", None, "The data to look in, named like --data. If it is --data, its other splits."
 )
 flags.DEFINE_string("against_split", None, "Look in this split of --against alone, not in all.")
@@ -22,15 +23,13 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("data", "against")
-    if len(FLAGS.against) > 1:
-        raise UserError("--against is given more than once. Run the command once for each.")
-    from dream_jax.storage import files, outputs
+    from dream_jax.storage import outputs
     from dream_jax.workflows.overlap_report import overlap, render
 
-    output = FLAGS.output and outputs.claim(FLAGS.output, "overlap")
-    found = overlap(FLAGS.data, FLAGS.split, FLAGS.against[0], FLAGS.against_split)
+    output = FLAGS.output and outputs.reserve_file(FLAGS.output, "overlap")
+    found = overlap(FLAGS.data, FLAGS.split, FLAGS.against, FLAGS.against_split)
     if output:
-        files.write_json(output, found)
+        outputs.write_file(output, "overlap", json.dumps(found, indent=2, ensure_ascii=False))
     print(render(found))
 
 

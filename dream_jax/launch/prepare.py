@@ -14,9 +14,7 @@ def main() -> None:
     from dream_jax.data import dream
 
     builder = dream.prepare()
-    counts = ", ".join(
-        f"{name} {part.num_examples:,}" for name, part in builder.info.splits.items()
-    )
+    counts = ", ".join(f"{name} {of.num_examples:,}" for name, of in builder.info.splits.items())
     print(f"DREAM is ready in {builder.data_dir}. Questions: {counts}.\n{dream.TERMS}")
 
 

@@ -6,6 +6,8 @@ Example:
   dream-jax stats --data=dream --output=stats.json
 """
 
+import json
+
 from absl import flags
 
 from dream_jax.launch import cli, data_flags
@@ -17,13 +19,13 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("data")
-    from dream_jax.storage import files, outputs
+    from dream_jax.storage import outputs
     from dream_jax.workflows.stats import describe, render
 
-    output = outputs.claim(FLAGS.output, "stats") if FLAGS.output else None
+    output = outputs.reserve_file(FLAGS.output, "stats") if FLAGS.output else None
     described = describe(FLAGS.data)
     if output:
-        files.write_json(output, described)
+        outputs.write_file(output, "stats", json.dumps(described, indent=2))
     print(render(described))
 
 

@@ -1,1 +1,1 @@
-"""Text normalisation, the JIT sliding-window scorer and the rule-based systems."""
+"""The JIT sliding-window scorer, and the rule-based systems."""

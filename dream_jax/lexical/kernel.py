@@ -1,7 +1,7 @@
 """The JIT scorer's array operations. Each is linear in the length of the passages.
 
 B  problems in a batch    C  options    N  words of all a batch's passages, end to end
-L  words in one passage   W  words in an option    V  distinct words    E  size of a vector
+V  distinct words
 """
 
 import functools
@@ -89,33 +89,3 @@ def _running(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
     """A cumulative sum, maximum or minimum. XLA makes a loop this small into one tight kernel."""
     _, rest = jax.lax.scan(lambda total, x: (combine(total, x),) * 2, values[0], values[1:])
     return jnp.concatenate([values[:1], rest])
-
-
-@jax.jit
-def best_cosine(table_VE: jax.Array, passage_BL: jax.Array, options_BCW: jax.Array) -> jax.Array:
-    """cs, [B, C]. Options keep their repeated words. Id 0 pads, and its vector is zero.
-
-    A running sum slides along each passage, so no array has both a word axis and a vector axis.
-    """
-    size_BC, length_B1 = (options_BCW > 0).sum(-1), (passage_BL > 0).sum(-1, keepdims=True)
-    zero_BCE = jnp.zeros((*size_BC.shape, table_VE.shape[1]))
-
-    def add_word(n: jax.Array, total_BCE: jax.Array) -> jax.Array:
-        return total_BCE + table_VE[options_BCW[:, :, n]]
-
-    option_BCE = jax.lax.fori_loop(0, size_BC.max(), add_word, zero_BCE)
-    option_BCE /= jnp.maximum(jnp.linalg.norm(option_BCE, axis=-1, keepdims=True), 1e-12)
-
-    def slide(n: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        window_BCE, best_BC = carry
-        leaving_BC = jnp.take_along_axis(passage_BL, jnp.maximum(n - size_BC, 0), axis=1)
-        window_BCE += table_VE[passage_BL[:, n]][:, None]
-        window_BCE -= table_VE[leaving_BC * (n >= size_BC)]
-        norm_BC = jnp.maximum(jnp.linalg.norm(window_BCE, axis=-1), 1e-12)
-        cosine_BC = (window_BCE * option_BCE).sum(-1) / norm_BC
-        is_whole_BC = (n >= jnp.minimum(size_BC, length_B1) - 1) & (n < length_B1)
-        return window_BCE, jnp.where(is_whole_BC, jnp.maximum(best_BC, cosine_BC), best_BC)
-
-    start = zero_BCE, jnp.full(size_BC.shape, -jnp.inf)
-    _, best_BC = jax.lax.fori_loop(0, length_B1.max(), slide, start)
-    return jnp.where(length_B1 > 0, best_BC, 0)

@@ -1,6 +1,5 @@
 """The systems that need no training: random, word matching, SW, DSW and DSW++."""
 
-import functools
 import random
 from collections.abc import Sequence
 
@@ -8,8 +7,6 @@ import numpy as np
 
 from dream_jax.data.types import Answer, Question
 from dream_jax.lexical import scorer
-from dream_jax.lexical.text import turn_words
-from dream_jax.lexical.views import cosine_views, views
 
 
 def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer]:
@@ -19,7 +16,7 @@ def to_answers(questions: Sequence[Question], scores: np.ndarray) -> list[Answer
 
 
 def rule_answers(system: str, questions: Sequence[Question]) -> list[Answer]:
-    found = scorer.match(views(questions, focused=False).problems)
+    found = scorer.match(scorer.views(questions, focused=False).problems)
     scores = {"wm": found.overlap, "sw": found.sw, "dsw": found.sw - found.d}[system]
     return to_answers(questions, np.asarray(scores))
 
@@ -28,11 +25,12 @@ def dswpp_answers(
     questions: Sequence[Question], focused: bool, vectors: scorer.Lookup | None
 ) -> list[Answer]:
     """With `focused`, each score is the mean over everyone's words and the target speaker's."""
-    problems, rows = views(questions, focused, functools.partial(turn_words, name_speakers=True))
+    problems, rows = scorer.views(questions, focused, name_speakers=True)
     found = scorer.match(problems)
     scores = np.asarray(found.sw - found.d)
     if vectors:
-        scores = scores + scorer.cosines(cosine_views(questions, focused).problems, vectors)
+        cosines = scorer.cosines(scorer.views(questions, focused, as_said=True).problems, vectors)
+        scores = scores[:, : cosines.shape[1]] + cosines
     return to_answers(questions, scores[rows].mean(0))
 
 

@@ -79,13 +79,8 @@ def render(found: dict[str, Any]) -> str:
         how = "exact" if pair["exact"] else f"similarity {pair['similarity']:.2f}"
         lines.append(f"{pair['dialogue_id']} and {pair['other_id']}{where}: {how}")
         for mark, turns in (("<", pair["dialogue"]), (">", pair["other"])):
-            lines += textwrap.wrap(
-                " ".join(turns),
-                100,
-                initial_indent=f"  {mark} ",
-                subsequent_indent=" " * 4,
-                max_lines=3,
-            )
+            wrapped = textwrap.wrap(" ".join(turns), 96, max_lines=3)
+            lines.append(f"  {mark} " + "\n    ".join(wrapped))
         lines.append("")
     if len(places) < len(pairs):
         lines.append(f"Those are {len(places)} of the pairs. The file of --output holds them all.")

@@ -2,16 +2,15 @@
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dream_jax.data import sources
-from dream_jax.data.annotations import Annotations
-from dream_jax.data.types import Question, data_hash
+from dream_jax.data.types import Annotations, Question, data_hash
+from dream_jax.data.words import plain_words
 from dream_jax.evaluation import paper, question_types
-from dream_jax.evaluation.text_tables import markdown_table
-from dream_jax.lexical.text import plain_words
+from dream_jax.evaluation.tables import Table
 from dream_jax.storage import files
 
 FORMAT_VERSION = 1
@@ -77,24 +76,19 @@ def _of_split(questions: Sequence[Question], annotations: Annotations) -> dict[s
 
 def _duplicates(splits: Mapping[str, Sequence[Question]]) -> dict[str, dict[str, int]]:
     """Within a split, the repeats; between two, those of the later that the earlier has too."""
-    keys: dict[str, dict[str, Counter[Any]]] = {}
-    for name, questions in splits.items():
-        said = {d: _words(*map(str, d.turns)) for d in {each.dialogue for each in questions}}
-        asked = [
-            (said[q.dialogue], _words(q.text), *sorted(map(_words, q.options))) for q in questions
-        ]
-        keys[name] = {
-            "dialogues": Counter(filter(None, said.values())),
-            "questions": Counter(asked),
-        }
-    found = {}
+    keys: dict[str, dict[str, list[Any]]] = {}
+    for name, some in splits.items():
+        said = {d: _words(*map(str, d.turns)) for d in {each.dialogue for each in some}}
+        asked = [(said[q.dialogue], _words(q.text), *sorted(map(_words, q.options))) for q in some]
+        keys[name] = {"dialogues": list(filter(None, said.values())), "questions": asked}
+    found: dict[str, dict[str, int]] = defaultdict(dict)
     for first, second in itertools.combinations_with_replacement(splits, 2):
-        found[f"within {first}" if first == second else f"{second}, also in {first}"] = {
-            kind: sum(
-                n - (first == second) for key, n in counts.items() if key in keys[first][kind]
-            )
-            for kind, counts in keys[second].items()
-        }
+        for kind, later in keys[second].items():
+            earlier = set(keys[first][kind])
+            if first == second:
+                found[f"within {first}"][kind] = len(later) - len(earlier)
+            else:
+                found[f"{second}, also in {first}"][kind] = sum(key in earlier for key in later)
     return found
 
 
@@ -116,31 +110,27 @@ def describe(data: files.PathLike) -> dict[str, Any]:
 
 
 def render(described: dict[str, Any]) -> str:
-    def table(columns: dict[str, dict[str, float]], published: dict[str, dict[str, float]]) -> str:
-        def cell(column: str, row: str) -> str:
-            theirs = published.get(column, {}).get(row) if described["is_dream"] else None
-            ours = columns[column].get(row)
-            digits = 2 if "kappa" in row else int("mean" in row or "%" in row)
-            text = "" if ours is None else f"{ours:,.{digits}f}"
-            return text if theirs is None else f"{text} ({theirs:,.{digits}f})"
-
-        rows = dict.fromkeys(row for figures in columns.values() for row in figures)
-        return markdown_table(
-            [["", *columns], *([r, *(cell(c, r) for c in columns)] for r in rows)]
-        )
-
-    repeats = described["duplicates"]
-    by_kind = {
-        kind: {k: v[kind] for k, v in repeats.items()} for kind in ("dialogues", "questions")
-    }
+    is_dream, repeats = described["is_dream"], described["duplicates"]
+    by_kind = {of: {k: v[of] for k, v in repeats.items()} for of in ("dialogues", "questions")}
     sections = [
         "## Size and lengths (Tables 2 and 4)",
-        table({"all": described["overall"]}, {"all": paper.OVERALL}),
+        _table({"all": described["overall"]}, {"all": paper.OVERALL} if is_dream else {}),
         "## Splits and question types (Tables 5 and 6)",
-        table(described["splits"], paper.BY_SPLIT),
+        _table(described["splits"], paper.BY_SPLIT if is_dream else {}),
         "## Duplicates",
-        table(by_kind, {}),
-        *["The paper's figures are in brackets."] * described["is_dream"],
-        "\n".join(f"- {line}" for line in described["definitions"]),
+        _table(by_kind, {}),
     ]
-    return "\n\n".join(sections)
+    if is_dream:
+        sections.append("The paper's figures are in brackets.")
+    return "\n\n".join([*sections, "\n".join(f"- {line}" for line in described["definitions"])])
+
+
+def _table(columns: dict[str, dict[str, float]], published: dict[str, dict[str, float]]) -> str:
+    def cell(column: str, row: str) -> str:
+        ours, theirs = columns[column].get(row), published.get(column, {}).get(row)
+        digits = 2 if "kappa" in row else int("mean" in row or "%" in row)
+        text = "" if ours is None else f"{ours:,.{digits}f}"
+        return text if theirs is None else f"{text} ({theirs:,.{digits}f})"
+
+    rows = dict.fromkeys(row for figures in columns.values() for row in figures)
+    return Table([["", *columns], *([r, *(cell(c, r) for c in columns)] for r in rows)]).markdown()

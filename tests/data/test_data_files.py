@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dream_jax import UserError, load_questions
-from dream_jax.data import records, sources
-from dream_jax.data.formats import cells, json_files, rows, tables
-from dream_jax.data.reading import Reading
+from dream_jax.data import cells, sources
+from dream_jax.data.fields import Reading
+from dream_jax.data.formats import json_files, tables
+from dream_jax.data.rows import to_questions
 from dream_jax.data.types import data_hash
 
 TURNS = ["M: It's 10:40, isn't it?", 'W: Yes; the "café" shut.']
@@ -134,7 +135,7 @@ def test_parquet_shards_and_race_folders_are_splits(tmp_path):
     with pytest.raises(UserError, match="has no train split"):
         load_questions(tmp_path, "train")
     (tmp_path / "test.csv").write_text(as_csv())
-    with pytest.raises(UserError, match=r"test and test\.csv, which are more than one"):
+    with pytest.raises(UserError, match=r"'test', 'test\.csv', which are more than one"):
         load_questions(tmp_path, "test")
 
 
@@ -166,12 +167,13 @@ BROKEN = {
 }
 BROKEN_SHEETS = {
     r"a.csv holds no questions": "\n",
-    r"no header row": "a,b\n1,2",
+    r"the columns are 'a', 'b'. The usual ones are": "a,b\n1,2",
     r"line 4: 'choice 2' is missing": as_csv().replace('"Hi, Ann."', ""),
     r"line 4 has a cell under no heading": as_csv().replace('"Hi, Ann."', "Hi, Ann."),
     r"line 4 has fewer cells": as_csv().replace('"Hi, Ann.",', ""),
     r"both indices from 0 and indices from 1": as_csv(answered(1, 2)[1:], marks="123"),
     r"with no gaps": as_csv(marks="ABD"),
+    r"'answer' stands twice": as_csv().replace("dialogue_id", "answer"),
 }
 
 
@@ -214,8 +216,11 @@ def test_a_column_that_is_not_read_is_named(read, capsys):
 
 
 def parsed(name, text, form="text"):
-    found = tables.rows(text, name, Reading()) if ".csv" in name else json_files.rows(text, name)
-    return records.to_questions(rows.records(found, name, Reading()), form=form)
+    reading = Reading(form)
+    found = (
+        tables.rows(text, name, reading.field_of) if ".csv" in name else json_files.rows(text, name)
+    )
+    return to_questions([found], reading, name)
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=12).filter(cells.clean)

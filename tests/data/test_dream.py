@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from dream_jax import UserError, load_questions
-from dream_jax.data import dream, sources
+from dream_jax.data import dream, folders, sources
 from dream_jax.data.types import data_hash
 from dream_jax.evaluation import paper
 from dream_jax.workflows import stats as data_statistics
@@ -19,12 +19,12 @@ def mirror(tmp_path, monkeypatch):
     served = tmp_path / "served"
     shutil.copytree(sources.data_path("sample"), served / "data")
     (served / "annotation").mkdir()
-    for name in dream.SHA256:
-        if name.startswith("annotation"):
-            split = name.removesuffix(".txt").rpartition("_")[2]
-            (served / name).write_text(f"dialogueID\tquestionIndex\ttype\r\n{split}-1\t2\tlc\r\n")
+    for split in ("dev", "test"):
+        for name in folders.annotation_names(split):
+            text = f"dialogueID\tquestionIndex\ttype\r\n{split}-1\t2\tlc\r\n"
+            (served / "annotation" / name).write_text(text)
     hashes = {
-        name: hashlib.sha256((served / name).read_bytes()).hexdigest() for name in dream.SHA256
+        each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in served.glob("*/*")
     }
     monkeypatch.setattr(dream, "SHA256", hashes)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
@@ -78,7 +78,7 @@ def test_tfds_does_not_look_in_its_bucket():
 
 def test_the_pinned_checksums_are_those_of_the_real_files(real_data):
     for name, expected in dream.SHA256.items():
-        content = (real_data / "dream" / name.removeprefix("data/")).read_bytes()
+        content = next((real_data / "dream").rglob(name)).read_bytes()
         assert hashlib.sha256(content).hexdigest() == expected
 
 

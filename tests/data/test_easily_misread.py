@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dream_jax import UserError, load_questions
+from dream_jax import Question, UserError, load_questions
 from dream_jax.data.types import data_hash
 from tests.data import forms
 
@@ -58,6 +58,8 @@ def test_labels(name, tmp_path, capsys):
 def test_marks_and_blank_last_options_are_left_out(options, answer, tmp_path):
     (question,) = read(tmp_path, "a.jsonl", row(choices=options, answer=answer))
     assert (question.options, question.label) == (("four", "six", "eight"), 1)
+    made = Question.from_text(TALK, question.text, options, "six")
+    assert (made.options, made.label) == (question.options, 1)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from dream_jax import UserError, load_questions
 from dream_jax.data import sources
-from dream_jax.data.formats.rows import NO_QUESTION
+from dream_jax.data.rows import NO_QUESTION
 from tests.data import forms
 
 TEXT, ASKED = "Ann has two cats, and Bo has one.", "How many are there?"
@@ -175,7 +175,6 @@ def test_the_flags_reach_the_reader_and_stats_replaces_only_its_own_file(tmp_pat
     command = [sys.executable, "-m", "dream_jax.launch.stats", f"--data={data}?question=left"]
     command += ["--answers=index1", "--field=dialogue=Gespräch", "--field=question=q"]
     command += ["--field=choice=left", "--field=choice=right & co", "--field=answer=Lösung"]
-    output.write_text('{"format_version": 1, "is_dream": false}')
     done = subprocess.run([*command, f"--output={output}"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(output.read_text())["splits"]["file"]["Questions"] == 1

@@ -161,7 +161,6 @@ def test_the_command_shows_pairs_writes_ids_and_spares_other_files(sample, tmp_p
     helpers.write_dream(tmp_path / "train.json", [*sample, part])
     dev_file = helpers.write_dream(tmp_path / "dev.json", dev)
     flags = ["overlap", f"--data={tmp_path}", f"--against={tmp_path}"]
-    (tmp_path / "found.json").write_text('{"overlap_format_version": 1}')
     output = helpers.command(*flags, f"--output={tmp_path}/found.json")
     assert f"{leaked.id} and part (train)" in output and str(leaked.turns[1])[:30] in output
     assert json.loads((tmp_path / "found.json").read_text())["dialogue_ids"] == [leaked.id]

@@ -1,13 +1,17 @@
 """What names data: flags, folders with a built-in set's name, and lists from Python."""
 
+import subprocess
+import sys
+
 import pytest
-from absl import flags
 
 from dream_jax import Question, UserError, load_questions
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.launch import data_flags
+from tests import helpers
 from tests.data import forms
+from tests.launch.reading import read_flags
 
 TALK, OPTIONS = ["M: Tea?", "W: Milk, please."], ["Tea.", "Milk."]
 
@@ -26,19 +30,11 @@ def test_a_local_folder_wins_over_a_built_in_set(name, tmp_path, monkeypatch, ca
     assert "not as the built-in set" in capsys.readouterr().err
 
 
-def test_a_repeated_data_flag_is_kept_or_refused(monkeypatch):
-    def settled(several):
-        values = flags.FlagValues()
-        monkeypatch.setattr(data_flags, "FLAGS", values)
-        data_flags.define(several=several)
-        values(["command", "--data=a.csv", "--data=b.csv", "--answers=letter"])
-        data_flags.settle()
-        return values.data, data_flags.all_data()
-
-    names = ["a.csv?answers=letter", "b.csv?answers=letter"]
-    assert settled(several=True) == (names[0], names)
-    with pytest.raises(UserError, match="--data is given 2 times"):
-        settled(several=False)
+def test_answers_and_fields_apply_to_each_data_set():
+    given = ["--data=a", "--data=b?question=q", "--answers=letter", "--field=answer=key"]
+    flags = read_flags("evaluate", *given).FLAGS
+    data_flags._settle()
+    assert flags.data == ["a?answers=letter&answer=key", "b?answers=letter&question=q&answer=key"]
 
 
 def test_questions_from_strings_equal_those_from_a_file(tmp_path):
@@ -73,3 +69,8 @@ def test_bad_lists_and_answers_are_refused(sample):
     for answer in (2, -1, "Gin.", "1"):
         with pytest.raises(UserError, match="option's text, or its index from 0"):
             Question.from_text(TALK, "Who?", OPTIONS, answer)
+
+
+def test_the_parser_needs_only_the_standard_library():
+    script = "import dream_jax.data.types, dream_jax.data.words"
+    subprocess.run([sys.executable, "-S", "-c", script], cwd=helpers.ROOT, check=True)

@@ -5,14 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from dream_jax import UserError
-from dream_jax.data.records import Record, to_questions
+from dream_jax import Question, UserError
 
 TURNS = ["Alice: Tea at 10:30?", 'Bob: It\'s "milk", please.', "Carol: Me too.", "Bob: Thanks."]
 
 
 def read(dialogue, question="What does Bob want?"):
-    return to_questions([Record("here", "1", dialogue, question, ["a", "b"], None)])[0]
+    return Question.from_text(dialogue, question, ["a", "b"])
 
 
 def turns(dialogue):

@@ -79,7 +79,7 @@ def test_an_empty_shard_and_a_file_left_out_are_named(tmp_path, capsys):
         load_questions(tmp_path)
     (tmp_path / "dev-1-of-2.json").write_text("\n")
     assert len(load_questions(tmp_path)) == 1
-    assert "without dev_part2.json" in capsys.readouterr().err
+    assert "without 'dev_part2.json'" in capsys.readouterr().err
 
 
 def test_parquet_that_repeats_a_long_text_is_refused_in_little_memory(tmp_path):

@@ -83,4 +83,4 @@ def test_damaged_and_boundless_workbooks_are_refused(tmp_path):
 def test_an_export_beside_its_workbook_is_the_split(tmp_path, capsys):
     forms.write(tmp_path / "dev.csv", [dict(zip(HEADER, "pqxyA", strict=True))])
     assert [each.text for each in read(workbook(HEADER), tmp_path)] == ["q"]
-    assert "without dev.xlsx" in capsys.readouterr().err
+    assert "without 'dev.xlsx'" in capsys.readouterr().err

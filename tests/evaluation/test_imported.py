@@ -53,12 +53,12 @@ def test_probabilities_stay_what_they_were(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEADER + "12,0,1", "lacks 1 of the 2 questions: dialogue_id 12, question_index 1"),
+        (HEADER + "12,0,1", "lacks 1 of the 2 questions: 'dialogue_id 12, question_index 1"),
         (HEADER + "12,0,1\n12,0,1", "line 3: dialogue_id 12, question_index 0 stands twice"),
         (HEADER + "12,1,1\n12,2,1", "line 3: the data has no dialogue_id 12, question_index 2"),
-        (HEADER + "12,0,1\n12,1,2", "line 3: the prediction '2' is none of the 2 options"),
-        (HEADER + "12,0,1\n12,1,", "line 3: the prediction '' is none"),
-        ("dialogue_id,question_index,scores\n12,0,1,2,3", "Put quotes around a list"),
+        (HEADER + "12,0,0\n12,1,2", "line 3: 'answer' is '2', which names none of 2 options"),
+        (HEADER + "12,0,1\n12,1,", "line 3: the prediction is missing"),
+        ("dialogue_id,question_index,scores\n12,0,1,2,3", "put quotes around any text"),
         ("id,prediction\n12,1", "line 2: each row needs dialogue_id"),
         (lines("scores", [1, 2], [1, 2]), "line 2: scores must be 3 finite numbers"),
         (lines("scores", [1, 2, float("nan")], [1, 2]), "3 finite numbers"),
@@ -74,6 +74,6 @@ def test_a_fault_is_named(text, message, tmp_path):
 
 def test_options_that_are_numbers_are_not_guessed_at(tmp_path):
     asked = helpers.questions(["M: Hi."], ("How many?", "1", "2", "3"), name="12")
-    with pytest.raises(UserError, match="text or their places"):
+    with pytest.raises(UserError, match="fit both the options' text and indices from 0"):
         scored(HEADER + "12,0,1", tmp_path, asked)
     assert scored(lines("prediction", 1), tmp_path, asked).rows[0].prediction == 1

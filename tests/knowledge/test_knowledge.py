@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax import UserError
-from dream_jax.boosting import features
-from dream_jax.boosting.features import Features
+from dream_jax import UserError, boosting
+from dream_jax.boosting import Features
 from dream_jax.data.types import accuracy, without_dialogues
-from dream_jax.knowledge import cache, conceptnet, corpus, resources, vectors
+from dream_jax.data.words import STOP_WORDS
+from dream_jax.knowledge import cache, counts, resources, vectors
 from dream_jax.lexical import scorer
-from dream_jax.lexical.stop_words import STOP_WORDS
 from tests import helpers
 from tests.lexical.test_scorer import VOCABULARY, random_problems
 
@@ -59,7 +58,7 @@ def test_a_named_resource_downloads(tmp_path, monkeypatch):
         monkeypatch.setenv("DREAM_JAX_KNOWLEDGE_URL", url)
         assert vectors.load("numberbatch").arrays["table"].tolist() == [[1, 2]]
         with pytest.raises(UserError, match=r"404.*config\.knowledge\.conceptnet"):
-            conceptnet.load("conceptnet")
+            resources.load("conceptnet", "conceptnet")
 
 
 def test_conceptnet_counts_triples_from_the_option_to_the_passage(tmp_path):
@@ -74,13 +73,13 @@ def test_conceptnet_counts_triples_from_the_option_to_the_passage(tmp_path):
     (tmp_path / "c.csv").write_text(
         "".join("/a/x\t/r/{}\t/c/{}\t/c/{}\t{{}}\n".format(*t) for t in triples)
     )
-    graph = conceptnet.ConceptNet(conceptnet.load(str(tmp_path / "c.csv")))
+    graph = counts.ConceptNet(resources.load("conceptnet", str(tmp_path / "c.csv")))
     assert list(graph.relations) == ["IsA", "AtLocation"]
     assert graph.counts([["tea", "milk"], ["rock"]], ["drink", "cup"]).tolist() == [[2, 1], [0, 0]]
 
 
 def test_pmi_equals_the_plain_loops(tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "_CHUNK", 50)  # So that pairs straddle chunks.
+    monkeypatch.setattr(counts, "_CHUNK", 50)  # So that pairs straddle chunks.
     rng, words = random.Random(0), [f"w{n}" for n in range(30)]
     lines = [rng.choices(words, k=rng.randint(0, 25)) for _ in range(12)]
     (tmp_path / "corpus.txt").write_text("\n".join(map(" ".join, lines)))
@@ -98,7 +97,7 @@ def test_pmi_equals_the_plain_loops(tmp_path, monkeypatch):
         ]
 
     expected = [np.mean([math.log(f(ratios(w))) for w in option[:2]]) for f in (max, min, np.mean)]
-    found = corpus.Corpus(corpus.load(str(tmp_path / "corpus.txt"))).pmi(
+    found = counts.Corpus(resources.load("corpus", str(tmp_path / "corpus.txt"))).pmi(
         [option, ["unseen"]], passage
     )
     np.testing.assert_allclose(found, [expected, [np.nan] * 3])
@@ -106,15 +105,15 @@ def test_pmi_equals_the_plain_loops(tmp_path, monkeypatch):
 
 def test_a_corpus_composes_accents_as_the_dialogues_do(tmp_path):
     (tmp_path / "corpus.txt").write_text("cafe\u0301 caf\u00e9")
-    arrays = corpus.load(str(tmp_path / "corpus.txt")).arrays
+    arrays = resources.load("corpus", str(tmp_path / "corpus.txt")).arrays
     assert list(cache.unpack_index(arrays["words"])) == ["caf\u00e9"]
 
 
 def test_a_corpus_counts_number_words_as_the_dialogues_spell_them(tmp_path):
     (tmp_path / "corpus.txt").write_text("Two or 2, a million, the second")
-    arrays = corpus.load(str(tmp_path / "corpus.txt")).arrays
-    counts = dict(zip(cache.unpack_index(arrays["words"]), arrays["singles"], strict=True))
-    assert counts == {"2": 3, "or": 1, "a": 1, "million": 1, "the": 1}
+    arrays = resources.load("corpus", str(tmp_path / "corpus.txt")).arrays
+    found = dict(zip(cache.unpack_index(arrays["words"]), arrays["singles"], strict=True))
+    assert found == {"2": 3, "or": 1, "a": 1, "million": 1, "the": 1}
 
 
 def test_cosines_equal_the_plain_loops():
@@ -172,7 +171,7 @@ def test_remembered_features_equal_fresh_ones(knowledge, sample, tmp_path):
         )
 
     for case, remembered in zip(cases, [measure(*case) for case in cases], strict=True):
-        features._measured.cache_clear()
+        boosting._measured.cache_clear()
         np.testing.assert_equal(remembered, measure(*case))
 
 

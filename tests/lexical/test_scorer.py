@@ -6,9 +6,9 @@ import pytest
 
 import dream_jax
 from dream_jax.data.types import accuracy, leaders
+from dream_jax.data.words import STOP_WORDS
 from dream_jax.lexical import scorer
 from dream_jax.lexical.rules import dswpp_answers
-from dream_jax.lexical.stop_words import STOP_WORDS
 from tests import helpers, plain_scorer
 
 VOCABULARY = ["the", "a", "is", *(f"w{n}" for n in range(14))]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dream_jax.data.speakers import parse_turns, target_speaker
 from dream_jax.data.types import Turn
-from dream_jax.lexical.text import turn_words, words
+from dream_jax.data.words import turn_words, words
 
 SMALL = [
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),

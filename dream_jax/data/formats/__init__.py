@@ -1,1 +1,1 @@
-"""The layouts that users' files come in. Each format only yields rows, which `rows.py` reads."""
+"""The formats that users' files come in. Each only yields rows of named cells."""

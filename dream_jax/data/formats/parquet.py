@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dream_jax.data.formats.cells import MAX_FILE_BYTES, MAX_VALUES, check_size
-from dream_jax.data.formats.rows import Row
+from dream_jax.data.cells import MAX_FILE_BYTES, MAX_VALUES, Row, check_size
 from dream_jax.errors import UserError
 
 MAX_ROWS = 2_000_000

@@ -4,48 +4,46 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from dream_jax.data.formats.cells import MAX_FILE_BYTES, is_blank
-from dream_jax.data.formats.fields import field_count, find_layout, listed, only_dialogues, plain
-from dream_jax.data.formats.rows import Row
-from dream_jax.data.reading import Reading
+from dream_jax.data.cells import MAX_FILE_BYTES, Row, is_blank, plain
 from dream_jax.errors import UserError
 
 MAX_TITLE_ROWS = 50
+
+FieldOf = Callable[[str], str]  # The field that a heading names, or nothing.
 
 _SEPARATORS = ",;\t|"
 _MAX_HEADER_CHARACTERS = 20_000
 _MARK = re.compile(r"\(?(?:[A-Za-z]|\d{0,2})[.)]?0?")  # A letter, an index or no answer.
 
 
-def has_header(table: Sequence[list[Any]], reading: Reading) -> bool:
-    return any(field_count(map(str, cells), reading) > 1 for cells in table[:MAX_TITLE_ROWS])
+def field_count(cells: Sequence[Any], field_of: FieldOf) -> int:
+    return len({field_of(str(cell)) for cell in cells} - {""})
 
 
-def find_header(candidates: Sequence[list[Any]], name: str, reading: Reading) -> int:
-    """Which of these rows names the most fields."""
-    counts = [field_count(map(str, cells), reading) for cells in candidates]
-    if max(counts, default=0) > 1:
+def find_header(candidates: Sequence[list[Any]], field_of: FieldOf) -> int:
+    """Which of these rows names the most fields. Failing that, the first that is no title."""
+    counts = [field_count(cells, field_of) for cells in candidates]
+    if max(counts) > 1:
         return counts.index(max(counts))
-    if bare := [n for n, x in enumerate(candidates) if only_dialogues(map(str, x), reading)]:
-        return bare[0]
-    first = max(candidates, key=lambda cells: min(3, sum(map(bool, cells))), default=[])
-    raise UserError(
-        f"{name} has no header row that we know. Its first columns are {listed(map(str, first))}. "
-        "It needs 'dialogue', 'question', 'option A', 'option B' and so on, and may have 'answer'. "
-        "Map other names with flags such as --field=dialogue=COLUMN."
-    )
+    for n, cells in enumerate(candidates):
+        if "dialogue" in (field_of(str(cell)) for cell in cells):  # With no questions.
+            return n
+    return max(range(len(candidates)), key=lambda n: min(3, sum(map(bool, candidates[n]))))
 
 
-def rows_under_header(table: Iterable[tuple[str, list[Any]]], reading: Reading) -> Iterator[Row]:
+def rows_under_header(table: Iterable[tuple[str, list[Any]]]) -> Iterator[Row]:
     """The first of `table` is the header. Its first column may be a row number with no heading."""
     header: list[str] = []
     for where, cells in table:
         if not header:
             header = list(map(str, cells))
-            _answer_column(header, where, reading)  # Refuses a name that stands twice.
+            # Spaces keep apart the columns that share a name, so that neither is silently lost.
+            names = [
+                name + " " * header[:n].count(name) if name else "" for n, name in enumerate(header)
+            ]
         # A header comes again where two exports were joined.
         if cells in (header, ["```"]) or all(map(is_blank, cells)):
             continue
@@ -60,22 +58,15 @@ def rows_under_header(table: Iterable[tuple[str, list[Any]]], reading: Reading) 
                 f"{where} has fewer cells than the header. Check for a quote that is not closed, "
                 "and keep the separators around empty cells."
             )
-        yield where, dict(zip(header, cells, strict=False))
+        yield where, dict(zip(names, cells, strict=False))
 
 
-def _answer_column(header: list[str], where: str, reading: Reading) -> int | None:
-    try:
-        return next(map(header.index, find_layout(tuple(header), reading).places["answer"]), None)
-    except UserError as error:
-        raise UserError(f"{where}: {error}") from None
-
-
-def rows(text: str, name: str, reading: Reading) -> Iterator[Row]:
+def rows(text: str, name: str, field_of: FieldOf) -> Iterator[Row]:
     csv.field_size_limit(MAX_FILE_BYTES)
-    return rows_under_header(_cells(list(io.StringIO(text)), name, reading), reading)
+    return rows_under_header(_cells(list(io.StringIO(text)), name, field_of))
 
 
-def _cells(lines: list[str], name: str, reading: Reading) -> Iterator[tuple[str, list[str]]]:
+def _cells(lines: list[str], name: str, field_of: FieldOf) -> Iterator[tuple[str, list[str]]]:
     """The header and each row after it, with its place."""
     if not any(map(str.strip, lines)):
         return
@@ -84,11 +75,11 @@ def _cells(lines: list[str], name: str, reading: Reading) -> Iterator[tuple[str,
         next(csv.reader([lines[n][:_MAX_HEADER_CHARACTERS]], delimiter=each, skipinitialspace=True))
         for n, each in tries
     ]
-    best = find_header(headers, name, reading)
+    best = find_header(headers, field_of)
     start, separator = tries[best]
     if is_alone := len(headers[best]) == 1:  # One column has no separator, so a comma is text.
         separator = "\x1f"
-    answer = _answer_column([cell.strip() for cell in headers[best]], name, reading)
+    answer = next((n for n, each in enumerate(headers[best]) if field_of(each) == "answer"), None)
     is_spaced = f"{separator} " in lines[start]
     reader, done = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), start
     for row in reader:

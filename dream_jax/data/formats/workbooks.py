@@ -12,16 +12,14 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from dream_jax.data.cells import MAX_FILE_BYTES, MAX_VALUES, Number, Row, check_size
 from dream_jax.data.formats import tables
-from dream_jax.data.formats.cells import MAX_FILE_BYTES, MAX_VALUES, Number, check_size
-from dream_jax.data.formats.rows import Row
-from dream_jax.data.reading import Reading
 from dream_jax.errors import UserError
 
 _PLAIN_NUMBER = re.compile(r"(\$?)(#,##)?0(?:\.(0+))?(%?)")
 
 
-def rows(content: bytes, name: str, reading: Reading) -> Iterator[Row]:
+def rows(content: bytes, name: str, field_of: tables.FieldOf) -> Iterator[Row]:
     try:
         unpacked = sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(content)).infolist())
         check_size(name, unpacked, MAX_FILE_BYTES // 8, "bytes")  # Each cell becomes an object.
@@ -32,13 +30,17 @@ def rows(content: bytes, name: str, reading: Reading) -> Iterator[Row]:
             f"{name} is not a readable workbook: {error}. Save it again as .xlsx, with no password."
         ) from None
     shown = {s.title: _cells(s, name) for s in book.worksheets if s.sheet_state == "visible"}
-    titles = [title for title, cells in shown.items() if tables.has_header(cells, reading)]
+    titles = [title for title, cells in shown.items() if _has_header(cells, field_of)]
     if len(titles) > 1:
         raise UserError(f"{name} has questions in the sheets {titles}. Save each as its own file.")
     cells = shown[titles[0]] if titles else next(iter(shown.values()), [])
-    start = tables.find_header(cells[: tables.MAX_TITLE_ROWS], name, reading)
+    start = tables.find_header(cells[: tables.MAX_TITLE_ROWS] or [[]], field_of)
     table = [(f"{name}, row {n}", row) for n, row in enumerate(cells, start=1) if n > start]
-    return tables.rows_under_header(table, reading)
+    return tables.rows_under_header(table)
+
+
+def _has_header(cells: list[list[Any]], field_of: tables.FieldOf) -> bool:
+    return any(tables.field_count(row, field_of) > 1 for row in cells[: tables.MAX_TITLE_ROWS])
 
 
 def _cells(sheet: Any, name: str) -> list[list[Any]]:

@@ -1,12 +1,15 @@
-"""One value of a file: whether it is blank, its text, and a list that was saved as text."""
+"""One value of a file: its text, a list that was saved as text, or a question's options."""
 
 import ast
 import contextlib
+import functools
 import json
 import math
 import re
+import string
 import unicodedata
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
 from typing import Any
 
@@ -16,6 +19,9 @@ MAX_FILE_BYTES = 2**29
 MAX_VALUES = 20_000_000  # Cells, and the items of lists.
 MAX_FIELD_CHARACTERS = 100_000  # Of a question, an option or an id.
 MAX_DIALOGUE_CHARACTERS = 1_000_000
+MAX_OPTIONS = 26
+
+Row = tuple[str, dict[str, Any]]  # Its place in the file, for messages, and its cells by name.
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _CONTROL_CHARACTERS = (*range(0x20), *range(0x7F, 0xA0))  # A terminal would obey these.
@@ -27,6 +33,11 @@ _ITEM = re.compile(rf"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|{_NUMBER}""", re.D
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
 _LIKE_A_LIST = re.compile(  # With any Markdown or HTML around it.
     r"""(?:[*`]|<\w+>)*+\[\s*+(?:\{|['"].*['"]\s*+(?:,\s*+['"]|\]\Z))""", re.DOTALL
+)
+# "A)four", "(b) six" or "3. eight", but not "A.M.", "1.5" or "(1) and (2)".
+_MARKED = re.compile(
+    r"[(\[]?([A-Za-z]|\d\d?)(?:[)\]\uff09\uff0e\u3001]|[.:] |(?<!\d)[.:](?![A-Za-z]\.))"
+    r" ?+(?!(?:and|or) \(|only$)(.+)"
 )
 
 
@@ -44,6 +55,14 @@ class Number(float):
         return self.spelling
 
 
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
 def check_size(name: str, count: int, limit: int, unit: str) -> None:
     if count > limit:
         raise UserError(f"{name} unpacks to over the limit of {limit:,} {unit}. Split it up.")
@@ -58,6 +77,23 @@ def clean(text: str) -> str:
             raise UserError("the text holds a broken Unicode escape.") from None
         text = unicodedata.normalize("NFC", _COLOUR_CODE.sub("", text).translate(_PLAIN_CHARACTERS))
     return " ".join(text.split())
+
+
+@functools.lru_cache(1024)
+def plain(name: str) -> str:
+    """`Answer key`, `answer_key` and `answerKey` are one name."""
+    return re.sub("[ _-]", "", clean(name).lower())
+
+
+def by_plain_name(row: dict[str, Any]) -> dict[str, Any]:
+    return {plain(name): value for name, value in row.items()}
+
+
+def listed(names: Iterable[str], most: int = 30) -> str:
+    shown = [f"'{clean(name)[:60]}'" for name in names if plain(name)]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
+    return ", ".join(shown) or "none"
 
 
 def is_blank(value: Any) -> bool:
@@ -80,6 +116,11 @@ def text_of(value: Any, field: str) -> str:
     if len(text) > MAX_FIELD_CHARACTERS:
         raise UserError(f"'{field}' is over the limit of {MAX_FIELD_CHARACTERS:,} characters.")
     return text
+
+
+def id_of(value: Any) -> str:
+    """A spreadsheet may save the id 12 as 12.0."""
+    return "" if is_blank(value) else re.sub(r"^(\d+)\.0$", r"\1", text_of(value, "id"))
 
 
 def unpack_list(value: Any, field: str) -> Any:
@@ -109,3 +150,62 @@ def _unquoted(item: str) -> str:
         return json.loads(item, strict=False)
     with warnings.catch_warnings(action="ignore"):  # Of a backslash that escapes nothing.
         return ast.literal_eval(item.replace("\n", "\\n"))
+
+
+def parse_options(value: Any) -> tuple[tuple[str, ...], Sequence[str]]:
+    """The options, and the marks (such as A and B, or 1 and 2) that they come with."""
+    given, labels = _texts_and_labels(unpack_list(value, "choice"))
+    texts = list(given) if isinstance(given, list | tuple) else []
+    while texts and is_blank(texts[-1]):  # A question with fewer options than the others.
+        texts.pop()
+    if not 2 <= len(texts) <= MAX_OPTIONS:
+        raise UserError(
+            f"'choice' must be a list of 2 to {MAX_OPTIONS} options, or each option must have a "
+            "column: 'option A', 'option B' and so on."
+        )
+    options = tuple(text_of(text, f"choice {n}") for n, text in enumerate(texts, start=1))
+    if isinstance(labels, list) and any(labels):
+        own = [text_of(each, "label").upper() for each in labels[: len(options)]]
+        if len(labels) != len(given) or len(set(own)) != len(options):
+            raise UserError("each option needs a label of its own.")
+        return options, own
+    marks, bare = zip(*map(_split_mark, options), strict=True)
+    is_lettered = marks == tuple(string.ascii_uppercase[: len(options)])
+    is_numbered = marks == tuple(str(n + 1) for n in range(len(options)))
+    # The same words after each number are a day of the month, as in "1. Mai".
+    if is_lettered or (is_numbered and len(set(bare)) == len(bare)):
+        return bare, marks
+    return options, ()
+
+
+def _texts_and_labels(value: Any) -> tuple[Any, Any]:
+    """From a record for each option, a list of each, or {"A": "Tea.", "B": "Milk."}."""
+    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        value = {key: [by_plain_name(each).get(key) for each in value] for key in ("text", "label")}
+    if not isinstance(value, dict):
+        return value, None
+    if "text" in (named := by_plain_name(value)):
+        return named["text"], named.get("label")
+    filled = {mark: text for mark, text in value.items() if text is not None}  # Parquet pads.
+    return list(filled.values()), list(filled)
+
+
+def _split_mark(text: str) -> tuple[str, str]:
+    match = _MARKED.fullmatch(text)
+    return (match[1].upper(), match[2]) if match else ("", text)
+
+
+def option_with_text(text: str, options: Sequence[str], marks: Sequence[str]) -> int | None:
+    """The option that a text spells out. "B) six" must name one option twice over."""
+    if text in options:
+        return options.index(text)
+    loose = list(map(_loosely, options))
+    if loose.count(_loosely(text)) == 1:
+        return loose.index(_loosely(text))
+    mark, rest = _split_mark(text)
+    pairs = list(zip(marks or string.ascii_uppercase, loose, strict=False))
+    return pairs.index((mark, _loosely(rest))) if (mark, _loosely(rest)) in pairs else None
+
+
+def _loosely(text: str) -> str:
+    return text.casefold().removesuffix(".0").removesuffix(".")

@@ -1,19 +1,23 @@
-"""Finds a split's files in a folder, and makes sure that they are one whole export."""
+"""A data folder: each split's files, which must be one whole export, and what lies beside them."""
 
+import csv
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from etils import epath
 
-from dream_jax.data.reading import tell
+from dream_jax.console import note
+from dream_jax.data.cells import listed
 from dream_jax.errors import UserError
+from dream_jax.storage import files
 
 SUFFIXES = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".parquet")
 
 _NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
 _SHARD = r"-(?P<index>\d{1,9})-of-(?P<count>\d{1,9})(?:-\w+)?"
-_MAX_NAMES_SHOWN = 4
+_TYPE_LETTERS = "mslac"  # Matching, summary, logic, arithmetic and commonsense.
 
 
 def entries(folder: epath.Path, split: str) -> list[epath.Path]:
@@ -28,10 +32,11 @@ def entries(folder: epath.Path, split: str) -> list[epath.Path]:
     return [path for path in found if path.suffix.lower() != ".xlsx"] or found
 
 
-def labels_beside(path: epath.Path) -> epath.Path | None:
+def labels_beside(path: epath.Path) -> list[str]:
     """SocialIQa and PIQA keep the answers of `dev.jsonl` in `dev-labels.lst`."""
     names = [f"{path.stem}{gap}labels{suffix}" for suffix in (".lst", ".txt") for gap in "-_"]
-    return next((each for each in map(path.with_name, names) if each.exists()), None)
+    found = [each for each in map(path.with_name, names) if each.exists()]
+    return files.read_text(found[0]).rstrip().split("\n") if found else []
 
 
 def split_files(folder: epath.Path, split: str) -> list[epath.Path]:
@@ -49,7 +54,7 @@ def split_files(folder: epath.Path, split: str) -> list[epath.Path]:
         )
     _check_one_export(found, folder)
     if others:
-        tell(f"{folder}: the {split} split is {_shown(found)}, without {_shown(others)}.")
+        note(f"{folder}: the {split} split is {_shown(found)}, without {_shown(others)}.")
     return [path for entry in found for path in _files_under(entry)]
 
 
@@ -84,15 +89,32 @@ def _check_one_export(paths: Sequence[epath.Path], folder: epath.Path) -> None:
     if max(indices) >= first + count:
         raise UserError(f"{folder} has {_shown(paths)}, which are more than {count}. Keep one set.")
     if len(indices) < count:
-        missing = next(n for n in range(first, first + count) if n not in indices)
-        raise UserError(
-            f"{folder} has only {len(indices)} of {count} shards: {_shown(paths)}. Shard "
-            f"{missing} is missing. Copy it in, or name one file with --data."
-        )
+        missing = next(n for n in itertools.count(first) if n not in indices)
+        raise UserError(f"{folder} has {_shown(paths)}. Shard {missing} is missing. Copy it in.")
 
 
 def _shown(paths: Sequence[epath.Path]) -> str:
-    names = [path.name for path in paths[:_MAX_NAMES_SHOWN]]
-    more = len(paths) - len(names)
-    *first, last = names + [f"{more} more"] * bool(more)
-    return f"{', '.join(first)} and {last}" if first else last
+    return listed((path.name for path in paths), most=4)
+
+
+def annotation_names(split: str) -> list[str]:
+    return [f"annotator{n}_{split}.txt" for n in (1, 2)]
+
+
+def read_annotation(path: epath.Path) -> dict[tuple[str, int], str]:
+    """One annotator's question types, in the format of DREAM's."""
+    labels = {}
+    for number, row in enumerate(csv.reader(files.read_text(path).split("\n"), "excel-tab"), 1):
+        match [cell.strip() for cell in row if cell.strip()]:
+            case []:
+                pass
+            case [_, _, title] if title.lower() == "type":
+                pass
+            case [name, index, kind] if index.isdecimal() and set(kind.lower()) <= {*_TYPE_LETTERS}:
+                labels[name, int(index) - 1] = "".join(sorted(set(kind.lower())))
+            case _:
+                raise UserError(
+                    f"{path}, line {number}: expected a dialogue's id, a question's number and "
+                    f"some of the letters {_TYPE_LETTERS}, with tabs between them."
+                )
+    return labels

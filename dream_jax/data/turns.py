@@ -5,15 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from dream_jax.data.formats.cells import (
-    MAX_DIALOGUE_CHARACTERS,
-    clean,
-    is_blank,
-    text_of,
-    unpack_list,
-)
-from dream_jax.data.formats.fields import listed
-from dream_jax.data.formats.stamps import unstamped, without_stamps
+from dream_jax.data import cells
+from dream_jax.data.cells import MAX_DIALOGUE_CHARACTERS, clean
 from dream_jax.data.speakers import USUAL_LABELS, could_interrupt, parse_turns, split_label
 from dream_jax.errors import UserError
 
@@ -30,6 +23,20 @@ _INNER_LABEL = re.compile(
     r" ?[:\uff1a](?!//)(?!(?<=\d:)\d)"
 )
 
+# The times, numbers and bullets that a transcript puts beside its speakers' names.
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d{1,3})?(?: ?[AaPp]\.?[Mm]\b\.?)?"
+_TIME = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}},?[ T])?{_CLOCK}(?: ?-+>? ?{_CLOCK})?"
+_NUMBER = re.compile(r"(?:(?:Turn |#)?\d{1,5}(?:[.)] ?|:? )|[\[(]\d{1,5}[\])] ?|[-*\u2022] )")
+_TIME_FIRST = re.compile(rf"(?:[\[(]{_TIME}[\])] ?|{_TIME} )(?:[-\u2013|] )?")
+_TIME_AFTER = re.compile(rf"([^:\uff1a]{{1,40}}?) ?[\[(]{_TIME}[\])] ?(?=[:\uff1a])")
+_BEFORE_A_TIME = re.compile(rf" (?=\[{_TIME}\])")
+_PLAIN_START = re.compile(r"[A-Za-z]+:")  # Nearly every turn, so it is tried first.
+_EXACT_TIME = re.compile(r"[\[(]|\d:\d\d:\d\d|\d[-/.]\d\d?[-/.]\d")
+
+_TIMETABLE = (
+    "lines that start with a time of day, and in which no name recurs, are read as a timetable "
+    "with no speakers. If they are turns, put the times in brackets"
+)
 _SPLIT = "dialogues that stand on one line are split into turns at their speakers' names"
 _NOT_SPLIT = (
     "a name and a colon inside a turn are read as part of it, since nothing else shows a speaker "
@@ -39,9 +46,7 @@ _NOT_SPLIT = (
 
 def dialogue_lines(dialogue: Any, notes: set[str]) -> tuple[str, ...]:
     """Adds to `notes` anything that the user should know of how the lines were found."""
-    if dialogue is None:
-        raise UserError("'dialogue' is missing or empty.")
-    dialogue = unpack_list(dialogue, "dialogue")
+    dialogue = [] if dialogue is None else cells.unpack_list(dialogue, "dialogue")
     items = dialogue.splitlines() if isinstance(dialogue, str) else dialogue
     if isinstance(items, list):
         items = [_spoken(item) if isinstance(item, dict) else item for item in items]
@@ -49,7 +54,7 @@ def dialogue_lines(dialogue: Any, notes: set[str]) -> tuple[str, ...]:
         raise UserError("'dialogue' must be a list of turns, or a text with one turn on each line.")
     if sum(map(len, items)) > MAX_DIALOGUE_CHARACTERS:
         raise UserError(f"'dialogue' is over the limit of {MAX_DIALOGUE_CHARACTERS:,} characters.")
-    lines = without_stamps(_split_items(items, notes), notes)
+    lines = _without_stamps(_split_items(items, notes), notes)
     if len(lines) == 1:
         lines = _split_line(lines[0], notes)
     if not lines:
@@ -63,14 +68,14 @@ def _spoken(turn: dict[str, Any]) -> str:
     """A turn such as {"speaker": "M", "text": "Tea?"}, or a chat's role and content."""
     fields = {name.lower(): value for name, value in turn.items()}
     speaker, text = (
-        next((fields[name] for name in names if not is_blank(fields.get(name))), None)
+        next((fields[name] for name in names if not cells.is_blank(fields.get(name))), None)
         for names in (("speaker", "role"), ("text", "utterance", "content"))
     )
     if not isinstance(text, str) or not fields.keys() & {"speaker", "role"}:
-        raise UserError(f"a turn needs a 'speaker' and a 'text', and one has {listed(turn)}.")
+        raise UserError(f"a turn needs a 'speaker' and a 'text', and one has {cells.listed(turn)}.")
     if speaker is None:
         return clean(text)
-    line = f"{text_of(speaker, 'speaker')}: {clean(text)}"
+    line = f"{cells.text_of(speaker, 'speaker')}: {clean(text)}"
     if not split_label(line).speaker:
         raise UserError(f"the speaker of {line[:60]!r} must be a name of up to four plain words.")
     return line
@@ -82,7 +87,7 @@ def _split_items(items: Sequence[str], notes: set[str]) -> list[str]:
     if all(len(item.splitlines()) < 2 for item in items):
         return whole
     pieces = [list(filter(None, map(clean, item.splitlines()))) for item in items]
-    labels = {line: split_label(unstamped(line)).speaker for each in pieces for line in each}
+    labels = {line: split_label(_unstamped(line)).speaker for each in pieces for line in each}
     counts = Counter(labels[line] for each in pieces for line in each)
     by_gender = len(whole) > 1 and all(labels[each[0]] in USUAL_LABELS for each in pieces if each)
     turns: list[list[str]] = []
@@ -98,7 +103,7 @@ def _split_items(items: Sequence[str], notes: set[str]) -> list[str]:
                     notes.add(_NOT_SPLIT)
             turns[-1].append(line)
     lines = list(map(" ".join, turns))
-    has_speakers = any(turn.speaker for turn in parse_turns(list(map(unstamped, lines))))
+    has_speakers = any(turn.speaker for turn in parse_turns(list(map(_unstamped, lines))))
     return lines if has_speakers else whole
 
 
@@ -134,3 +139,36 @@ def _split_line(line: str, notes: set[str]) -> list[str]:
     is_talk = not by_gender or len({*others}) < len(others) or not USUAL_LABELS.isdisjoint(others)
     notes.add(_SPLIT if is_talk else _NOT_SPLIT)
     return turns if is_talk else [line]
+
+
+def _unstamped(line: str) -> str:
+    """The line without the number or the time that stands by its label, if it has both."""
+    if _PLAIN_START.match(line):
+        return line
+    rest = line
+    for stamp in (_TIME_FIRST, _NUMBER, _TIME_FIRST):
+        if match := stamp.match(rest):
+            rest = rest[match.end() :]
+    if match := _TIME_AFTER.match(rest):
+        rest = match[1] + rest[match.end() :]
+    return rest if rest != line and could_interrupt(split_label(rest).speaker) else line
+
+
+def _without_stamps(lines: list[str], notes: set[str]) -> list[str]:
+    """Only from a transcript. A passage's "1. Sleep: get more" or "9:00 Tea: hall" stays whole."""
+    if len(lines) == 1 and _TIME_FIRST.match(lines[0]):
+        pieces = _BEFORE_A_TIME.split(lines[0])
+        lines = pieces if all(_unstamped(piece) != piece for piece in pieces) else lines
+    stamped = {n: rest for n, line in enumerate(lines) if (rest := _unstamped(line)) != line}
+    if 2 * len(stamped) <= len(lines):
+        return lines
+    speakers = Counter(split_label(line).speaker for line in stamped.values())
+    if not any(n > 1 or speaker in USUAL_LABELS for speaker, n in speakers.items()):
+        time = _TIME_FIRST.match(lines[min(stamped)])
+        if time and not _EXACT_TIME.search(time[0]):
+            notes.add(_TIMETABLE)
+            return lines
+        if not time and len(stamped) < max(len(lines), 2):
+            return lines
+    notes.add("the times, numbers or bullets beside the speakers' names are left out")
+    return [stamped.get(n, line) for n, line in enumerate(lines)]
