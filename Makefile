@@ -33,13 +33,15 @@ bench: .venv/harness
 # For a GPU machine with no network, which has Python 3.12, JAX 0.11, optax, PyTorch, transformers
 # and PEFT. It may lack these packages, or hold a release that we cannot use. There, run
 #   PYTHONPATH=offline python3 -m benchmarks.gpu --data=offline/dream --output=gpu.json
-PACKED := etils filelock importlib-resources orbax-checkpoint platformdirs protobuf rapidfuzz tensorboardx
+PACKED := etils importlib-resources orbax-checkpoint platformdirs protobuf rapidfuzz tensorboardx
 offline:
 	$(if $(DATA),,$(error Name a folder with DREAM's JSON files: make offline DATA=folder))
 	rm -rf offline
-	@# Flax before 0.12.10 fails to import under JAX 0.11.2.
+	@# Flax before 0.12.10 fails to import under JAX 0.11.2. An older pip would judge each package's
+	@# need of Python by its own version, and not by the one that we name.
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target offline --only-binary=:all: \
-		--python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+		--python-version 3.12 --ignore-requires-python \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
 		flax==0.12.10 $(foreach name,$(PACKED),$(shell grep -o '^$(name)==[^ ]*' requirements.txt))
 	mkdir offline/dream
 	cp $(foreach split,train dev test,"$(DATA)/$(split).json") offline/dream

@@ -1,4 +1,4 @@
-"""The first thing to run on a real GPU: checks the kernels, trains, and times PyTorch.
+"""The first thing to run on a real GPU: checks the kernels, and times a job beside PyTorch.
 
 It needs no network. The weights are random, and the tokenizer is trained on the data. A part that
 fails is recorded, and the others still run.
@@ -23,13 +23,13 @@ from tokenizers import processors
 from tokenizers.implementations import ByteLevelBPETokenizer
 
 import dream_jax
-from benchmarks import ask, train_command, training_speed
+from benchmarks import ask, job, train_command, training_speed
 from benchmarks.measuring import Isolated, versions
 from dream_jax.data.types import Question
 from dream_jax.encoder.encoder_families import ENCODERS
 from dream_jax.prompting.backbone import BUILT_IN
 
-PARTS = ("checks", "gpu", "lora", "ask", "peer", "encoder", "ftlmpp", "ftlmpp_fused")
+PARTS = ("checks", "job", "lora", "ask", "peer", "encoder", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"
 # Each recipe's shapes, their toy form, and the type that its real weights are stored in.
 _BACKBONES = {
@@ -85,11 +85,13 @@ def measure(
             return checks("run")
 
     def run(part: str) -> dict[str, Any]:
-        name = "gpu" if part in ("gpu", "lora", "ask") else "ftlmpp"
+        name = "gpu" if part in ("lora", "ask") else "ftlmpp"
         if part == "checks":
             with ThreadPoolExecutor() as pool:  # Nothing in it is timed.
                 found = dict(zip(decoders, pool.map(check, decoders), strict=True))
             return found | {"passed": all(each["passed"] for each in found.values())}
+        if part == "job":
+            return job.compare("gpu", settings["gpu"] | ({"train.epochs": 1} if tiny else {}), data)
         if part == "ask":
             return ask.compare(name, settings[name], questions, 1 if tiny else 9)
         effort = 1 if tiny else 3
@@ -123,8 +125,6 @@ def main() -> None:
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the card.
-        # So that `lora` finds the steps that `gpu` has compiled.
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{folder}/compiled")
         for part, found in measure(arguments.data, Path(folder), arguments.parts, arguments.tiny):
             results[part] = found
             arguments.output.write_text(json.dumps(results, indent=2) + "\n")

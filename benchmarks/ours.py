@@ -20,8 +20,12 @@ class Ours:
     def __init__(self, config: Config, questions: Sequence[Question]):
         if not allocator.has_accelerator_plugin():
             allocator.keep_freed_memory()
-        self.engine = Engine(new_learner(config, questions), jax.local_devices()[:1])
-        self.examples = self.engine.learner.encode(questions)
+        learner = new_learner(config, questions)
+        self.examples = learner.encode(questions)
+        train = config.train
+        epoch = self.examples.plan(train.rows, train.row_length, np.random.default_rng(0))
+        steps = train.max_steps or train.epochs * len(epoch)  # They settle whether it scans.
+        self.engine = Engine(learner, jax.local_devices()[:1], steps=steps)
         params, self.frozen = self.engine.initial_parameters()
         self.state, self.step = self.engine.new_state(params), 0
 
@@ -36,14 +40,13 @@ class Ours:
     ) -> dict[str, float]:
         """Compiles every shape, and takes one step."""
         start = time.perf_counter()
-        for plan in {(plan.size, plan.length): plan for plan in trained}.values():
-            self.engine.train_step.lower(*self._arguments(plan)).compile()
-        for plan in {(plan.size, plan.length): plan for plan in scored}.values():
-            batch = self.engine.batch(self.examples, plan)
-            self.engine.score_step.lower(self.state.params | self.frozen, batch).compile()
+        self.engine.prepare(self.examples, trained, trains=True)
+        self.engine.prepare(self.examples, scored, trains=False)
+        self.engine.train_step.wait()
+        self.engine.score_step.wait()
         seconds = time.perf_counter() - start
         self.train(trained[:1])
-        return {"compile_seconds": seconds}
+        return {"compile_seconds": seconds, "scanned": self.engine.scans}
 
     def train(self, plans: Sequence[BatchPlan]) -> None:
         for plan in plans:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,10 @@ def measure(
         flags = [f"--config={recipe}", f"--data={source}", f"--workdir={folder}"]
         flags += [f"--config.{key}={value}" for key, value in overrides.items()]
         command = [sys.executable, "-m", "dream_jax.launch.main", "train", *flags]
+        began = time.perf_counter()
         with subprocess.Popen(command, cwd=tree) as process:
             _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
         if status:
             raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
         records = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
@@ -32,6 +35,7 @@ def measure(
     return {
         k: median[k] for k in ("seconds", "tokens_per_second", "fill", "mfu") if k in median
     } | {
+        "job_seconds": seconds,
         "peak_gib": usage.ru_maxrss / MAXRSS_IN_A_GIB,
         "device_peak_gib": steps[-1].get("memory_gib"),
         "step_seconds": [step["seconds"] for step in steps],

@@ -30,6 +30,9 @@ class Programs:
             futures.wait([compiling])
         return self._step(*arguments)
 
+    def wait(self) -> None:
+        futures.wait(self._compiling.values())
+
     def cancel(self) -> None:
         """Python would not exit before every program that waits for a thread was compiled."""
         self._compiling = {k: each for k, each in self._compiling.items() if not each.cancel()}
