@@ -17,9 +17,8 @@ from benchmarks.measuring import Isolated, spread
 from dream_jax.choice.packing import PackedTrees
 from dream_jax.data.sources import SPLITS
 from dream_jax.data.types import Dialogue, Question, Turn
-from dream_jax.lexical import kernel, scorer
+from dream_jax.lexical import scorer
 from dream_jax.lexical.rules import rule_answers
-from dream_jax.lexical.views import views
 from dream_jax.prompting.backbone import load_backbone
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.training import runtime
@@ -38,8 +37,8 @@ def _all_questions(data: Path) -> list[Question]:
 
 def scorer_vs_loops(data: Path, rounds: int) -> dict[str, float]:
     """sw and d for every option of dev. Neither side's time includes text normalisation."""
-    problems = views(dream_jax.load_questions(data, "dev"), focused=False).problems
-    run_kernel = functools.partial(scorer.run, kernel.match, scorer.encode(problems))
+    problems = scorer.views(dream_jax.load_questions(data, "dev"), focused=False).problems
+    run_kernel = functools.partial(scorer.run, scorer.encode(problems))
     run_kernel()
 
     def run_loops() -> list[float]:

@@ -1,11 +1,11 @@
 """Promises about the package as a whole."""
 
 import ast
+import graphlib
 import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -20,7 +20,8 @@ LAYERS = [
     "version errors console",
     "plugins effects",
     "config",
-    "storage configs",
+    "storage",
+    "configs",
     "data",
     "evaluation nn",
     "training lexical",
@@ -70,11 +71,19 @@ def test_the_network_knows_no_task_and_prompting_needs_no_jax():
     subprocess.run([sys.executable, "-c", check], cwd=helpers.ROOT, check=True)
 
 
-def test_each_module_has_a_name_of_its_own():
-    """Commands and configs are named by what the user types."""
-    paths = (helpers.ROOT / "dream_jax").rglob("[a-z]*.py")
-    names = Counter(path.name for path in paths if path.parent.name not in ("launch", "configs"))
-    assert names.most_common(1)[0][1] == 1, names.most_common(3)
+def test_no_import_runs_in_a_circle():
+    """Imports inside functions count too."""
+    paths = {}
+    for path in (helpers.ROOT / "dream_jax").rglob("*.py"):
+        parts = path.relative_to(helpers.ROOT).with_suffix("").parts
+        paths[".".join(parts).removesuffix(".__init__")] = path
+
+    def module(name):
+        return name if name in paths else name.rpartition(".")[0]
+
+    needs = {name: set(map(module, imports(path))) & paths.keys() for name, path in paths.items()}
+    assert sum(map(len, needs.values())) > len(needs)
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_importing_the_library_starts_no_device_and_the_documented_lines_run(tiny_run, tmp_path):

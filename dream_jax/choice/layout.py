@@ -4,6 +4,7 @@ Python only lists the chains of tokens. NumPy then fills each array for the whol
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,62 +23,86 @@ FIELDS = {
     "question": np.int32(-1),  # On an option's last token: where its question starts.
     "target": np.float32(0),  # On an option's last token: its share of the right answer.
 }
-_COLUMNS = 10  # The numbers that `_Listing` keeps for a chain.
+
+
+class _Chain(NamedTuple):
+    """A prefix, trunk, question or option. Within one, each token is the parent of the next."""
+
+    row: int
+    start: int
+    size: int
+    part: int
+    position: int  # Its first token's, as is the parent.
+    parent: int
+    end: int
+    question: int = -1
+    target: float = 0
+    option_weight: float = 0
+
+
+_CHAIN = np.dtype(list(_Chain.__annotations__.items()))
 
 
 class _Listing:
-    """A batch's chains in order: prefixes, trunks, questions and options.
-
-    Within a chain each token is the parent of the next. Flat lists of numbers give the garbage
-    collector no work.
-    """
+    """A batch's chains, tokens and marks, in the order of their places."""
 
     def __init__(self, fields: int):
-        self.chains: list[float] = []
+        self.chains: list[_Chain] = []
         self.tokens: list[int] = []
         self.marks: list[list[float]] = [[] for _ in range(fields)]
         self.paths: list[int] = []  # For each option, the numbers of the four chains that it reads.
         self.shares: list[float] = []  # For each option, one token's share of the loss.
 
     def add_row(self, row: int, trees: Sequence[Tree]) -> None:
-        at, opening = 0, trees[0].trunk.prefix
+        at = 0
 
         def chain(
-            part: str, tokens: Sequence[int], position: int, parent: int, end: int, *scoring: float
+            part: str, tokens: Sequence[int], position: int, parent: int, end: int, **scoring: Any
         ) -> int:
-            """Takes its first token's position and parent, and returns the chain's number."""
+            """Returns the chain's number."""
             nonlocal at
             self.tokens += tokens
-            self.chains += row, at, len(tokens), PARTS.index(part), position, parent, end
-            self.chains += scoring or (-1, 0, 0)
+            place = PARTS.index(part)
+            self.chains.append(
+                _Chain(row, at, len(tokens), place, position, parent, end, **scoring)
+            )
             at += len(tokens)
-            return len(self.chains) // _COLUMNS - 1
+            return len(self.chains) - 1
 
+        opening = trees[0].trunk.prefix
         prefix = chain("opening", opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
-        for marks in self.marks:
-            marks += [0] * len(opening)
+        self._mark([[0] * len(opening)] * len(self.marks))
         for tree in trees:
-            depth = len(opening)
-            trunk = chain("dialogue", tree.trunk.tokens, depth, depth - 1, at + tree.size)
-            depth += len(tree.trunk.tokens)
-            tip = at - 1 if tree.trunk.tokens else len(opening) - 1
-            for marks, own in zip(self.marks, tree.trunk.marks, strict=True):
-                marks += own
+            spoken = tree.trunk.tokens
+            trunk = chain("dialogue", spoken, len(opening), len(opening) - 1, at + tree.size)
+            depth = len(opening) + len(spoken)
+            tip = at - 1 if spoken else len(opening) - 1
+            self._mark(tree.trunk.marks)
             for branch in tree.branches:
                 start, asked = at, len(branch.tokens)
                 question = chain("question", branch.tokens, depth, tip, at + branch.size)
-                for marks, values in zip(self.marks, branch.marks, strict=True):
-                    marks += values
+                self._mark(branch.marks)
                 if not branch.options:
                     self.paths += prefix, trunk, question, question  # Which is empty.
                     self.shares.append(1 / max(1, depth - 1))
                 for n, ids in enumerate(branch.options):
-                    scoring = start, branch.targets[n], branch.option_weights[n]
-                    place = depth + asked, start + asked - 1, at + len(ids)
-                    option = chain("option", ids, *place, *scoring)
+                    option = chain(
+                        "option",
+                        ids,
+                        position=depth + asked,
+                        parent=start + asked - 1,
+                        end=at + len(ids),
+                        question=start,
+                        target=branch.targets[n],
+                        option_weight=branch.option_weights[n],
+                    )
                     self.paths += prefix, trunk, question, option
                     predicted = depth + asked + len(ids) - 1  # The whole sequence but its root.
                     self.shares.append(1 / (len(branch.options) * predicted))
+
+    def _mark(self, fields: Sequence[Sequence[float]]) -> None:
+        for marks, values in zip(self.marks, fields, strict=True):
+            marks += values
 
 
 def lay_out(
@@ -98,35 +123,34 @@ def lay_out(
     if not listing.chains:
         return fields
 
-    *table, target, option_weight = np.fromiter(listing.chains, float).reshape(-1, _COLUMNS).T
-    row, start, size, part, position, parent, end, question = np.array(table, np.int32)
-    weight = np.zeros(len(size), np.float32)
+    chains = np.fromiter(listing.chains, _CHAIN).view(np.recarray)
+    row, start, size = chains.row, chains.start, chains["size"]
+    weight = np.zeros(len(chains), np.float32)
     np.add.at(weight, listing.paths, np.repeat(listing.shares, 4))
     is_real = np.arange(length) < np.bincount(row, size, len(rows))[:, None]
     column = fields["parent"][is_real]
     values = {
         "token": np.fromiter(listing.tokens, np.int32),
-        "part": np.repeat(part, size),
-        "position": column + np.repeat(position - start, size),
-        "end": np.repeat(end, size),
+        "part": np.repeat(chains.part, size),
+        "position": column + np.repeat(chains.position - start, size),
+        "end": np.repeat(chains.end, size),
         "parent": column - 1,
         "weight": np.repeat(weight, size),
-        "option_weight": np.repeat(option_weight.astype(np.float32), size),
-        **{
-            name: np.fromiter(own, fields[name].dtype)
-            for name, own in zip(marked, listing.marks, strict=True)
-        },
+        "option_weight": np.repeat(chains.option_weight, size),
     }
+    for name, marks in zip(marked, listing.marks, strict=True):
+        values[name] = np.fromiter(marks, fields[name].dtype)
     for name, value in values.items():
         fields[name][is_real] = value
     held = size > 0
     first, last = (row[held], start[held]), (row[held], (start + size - 1)[held])
-    fields["parent"][first] = np.where(position > 0, parent, start)[held]
-    fields["question"][last], fields["target"][last] = question[held], target[held]
+    fields["parent"][first] = np.where(chains.position > 0, chains.parent, start)[held]
+    fields["question"][last] = chains.question[held]
+    fields["target"][last] = chains.target[held]
     fields["weight"][fields["position"] == 0] = 0
     if not causal:  # A piece sees all of itself. An option opens with its own first token.
         fields["first"][is_real] = np.repeat(start, size)
-        is_leaf = (part == PARTS.index("option")) & (position > 0)
+        is_leaf = (chains.part == PARTS.index("option")) & (chains.position > 0)
         fields["position"][is_real] -= np.repeat(is_leaf, size)
         fields["position"][row[is_leaf], start[is_leaf]] = 0
     return fields

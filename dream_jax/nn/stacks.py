@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec
 _SLICE = re.compile(r"(?<=blocks\.)(\d+):(\d+):(\d+)(?=\.)")
 
 
-def label(layers: range) -> str:
+def slice_name(layers: range) -> str:
     return str(layers[0]) if len(layers) == 1 else f"{layers.start}:{layers.stop}:{layers.step}"
 
 

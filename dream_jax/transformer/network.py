@@ -63,7 +63,7 @@ class Network(nnx.Module):
         self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
         self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
         places = (layers for pattern in self.lower + self.upper for layers in pattern)
-        self.blocks = nnx.Dict({stacks.label(layers): blocks[layers[0]] for layers in places})
+        self.blocks = nnx.Dict({stacks.slice_name(layers): blocks[layers[0]] for layers in places})
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
         self.untied_output = None if arch.tied else parameter(V, D)
         self.embedding_scale = arch.embedding_scale
@@ -120,7 +120,7 @@ class Network(nnx.Module):
         self, pattern: Pattern, x_BTD: jax.Array, spans: Spans, dropout: Dropout, recompute: bool
     ) -> jax.Array:
         graphs, states = zip(
-            *(nnx.split(self.blocks[stacks.label(layers)]) for layers in pattern), strict=True
+            *(nnx.split(self.blocks[stacks.slice_name(layers)]) for layers in pattern), strict=True
         )
 
         def apply(
