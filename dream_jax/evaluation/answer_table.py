@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from etils import epath
-
 from dream_jax.data.types import Question, data_hash, leaders
 from dream_jax.errors import UserError
 from dream_jax.evaluation.predictions import Prediction, Predictions
-from dream_jax.evaluation.text_tables import spreadsheet
-from dream_jax.storage import files, outputs, unedited
+from dream_jax.evaluation.tables import spreadsheet
+from dream_jax.storage import files, outputs
 
 _COLUMNS = ("dialogue", "number", "question", "chosen", "probability", "right answer", "note")
 
-Table = list[Sequence[Any]]
+Rows = list[Sequence[Any]]
 
 
-def answer_table(questions: Sequence[Question], result: Predictions) -> Table:
+def answer_table(questions: Sequence[Question], result: Predictions) -> Rows:
     pairs = zip(questions, result.rows, strict=True)
     return [_COLUMNS, *(_cells(question, row, result) for question, row in pairs)]
 
@@ -31,7 +29,7 @@ def doubts(result: Predictions) -> list[int]:
     return sorted(likelihoods, key=likelihoods.__getitem__)
 
 
-def doubt_table(questions: Sequence[Question], result: Predictions) -> Table:
+def doubt_table(questions: Sequence[Question], result: Predictions) -> Rows:
     if data_hash(questions) != result.metrics["data_hash"]:
         raise UserError(
             "These are not the questions that were scored. Name those with --data, or evaluate "
@@ -39,7 +37,7 @@ def doubt_table(questions: Sequence[Question], result: Predictions) -> Table:
         )
     if not result.metrics["labelled"]:
         raise UserError("These questions have no labels to doubt.")
-    table: Table = [(*_COLUMNS[:-1], "its probability", "turns", "note")]
+    table: Rows = [(*_COLUMNS[:-1], "its probability", "turns", "note")]
     for question, row in ((questions[n], result.rows[n]) for n in doubts(result)):
         *cells, note = _cells(question, row, result)
         likelihood = round(result.probabilities(row)[row.label or 0], 6)
@@ -80,14 +78,12 @@ def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence
     )
 
 
-def claim_table(name: files.PathLike) -> epath.Path:
-    path = files.as_path(name)
-    if path.suffix.lower() != ".csv":
-        raise UserError(f"The table is a CSV file. Give {name} a name that ends in .csv.")
-    outputs.claim_folder(path.parent)
-    unedited.check(path)
-    return path
+def claim_table(path: files.PathLike) -> None:
+    if files.as_path(path).suffix.lower() != ".csv":
+        raise UserError(f"The table is a CSV file. Give {path} a name that ends in .csv.")
+    outputs.reserve_file(path, "table")
 
 
-def write_table(name: files.PathLike, table: Table) -> None:
-    unedited.write(claim_table(name), spreadsheet(table).encode())
+def write_table(path: files.PathLike, table: Rows) -> None:
+    claim_table(path)
+    outputs.write_file(path, "table", spreadsheet(table))

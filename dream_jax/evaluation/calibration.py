@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from dream_jax.config import Config, Is, tagged
+from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError
 from dream_jax.storage import files
@@ -51,12 +50,6 @@ def fit(scores: Sequence[Sequence[float]], labels: Sequence[int]) -> dict[str, f
         found[f"loss_{when}"] = float(-logs[range(len(labels)), labels].mean())
         found[f"confidence_{when}"] = float(np.exp(logs.max(1)).mean())
     return found
-
-
-def reading(config: Config) -> dict[str, Any]:
-    """The settings that can change a checkpoint's scores, and so the temperature that suits it."""
-    keys = (key for key in tagged(Is.READING) if not key.startswith(("name", "train.")))
-    return {key: config[key] for key in keys}
 
 
 def stored(checkpoint: Checkpoint, config: Config) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from dream_jax.evaluation.predictions import Prediction, Predictions
 from dream_jax.evaluation.statistics import LEVEL, Gap
 from dream_jax.evaluation.tables import Cell, Number, Table
 
-SPREAD = "Over several seeds, an accuracy is their mean ± their standard deviation."
+SPREAD = "Over several seeds, an accuracy is their mean, with their standard deviation."
 TEST = (
     f"p < {LEVEL} in an exact test that is paired over dialogues, with Holm's correction for the "
     "number of pairs. Tests and intervals allow for the choice of questions, not of seeds."
@@ -39,27 +38,22 @@ def flagged(runs: Sequence[Predictions], flag: str) -> list[int]:
     return sorted({n for run in runs for n, row in enumerate(run.rows) if FLAGS[flag](row)})
 
 
-def hits(runs: Sequence[Predictions]) -> np.ndarray:
-    """For each run and each labelled question, whether it was answered right."""
-    return np.array([[row.prediction == row.label for row in _labelled(run)] for run in runs])
+def hits(runs: Sequence[Predictions], places: Sequence[int]) -> np.ndarray:
+    """For each run, whether it answers each of these questions right."""
+    return np.array([[x.rows[n].prediction == x.rows[n].label for n in places] for x in runs])
 
 
-def _labelled(run: Predictions) -> list[Prediction]:
-    return [row for row in run.rows if row.label is not None]
-
-
-def dialogues(run: Predictions) -> np.ndarray:
-    """For each labelled question, its dialogue's number."""
-    return np.unique([row.dialogue_id for row in _labelled(run)], return_inverse=True)[1]
-
-
-def over_seeds(right: np.ndarray, dialogue: np.ndarray) -> dict[str, Any]:
-    """From `hits` and `dialogues`, or some of their questions."""
+def over_seeds(runs: Sequence[Predictions], places: Sequence[int]) -> dict[str, Any]:
+    right, dialogues = hits(runs, places), [runs[0].rows[n].dialogue_id for n in places]
     return {
         "accuracy": float(right.mean()),
-        "interval": statistics.accuracy_interval(right.mean(0), dialogue),
+        "interval": statistics.accuracy_interval(right.mean(0), dialogues),
         "deviation": float(right.mean(1).std(ddof=1)) if len(right) > 1 else None,
     }
+
+
+def _labelled(run: Predictions) -> list[int]:
+    return [n for n, row in enumerate(run.rows) if row.label is not None]
 
 
 def percent(share: float | None, deviation: float | None = None, marked: bool = False) -> Cell:
@@ -97,7 +91,7 @@ class Standing:
         questions = runs[0].metrics["labelled"] if runs else None
         whole, unseen = {}, None
         if questions and len(runs) == len(seeds):
-            whole = over_seeds(hits(runs), dialogues(runs[0]))
+            whole = over_seeds(runs, _labelled(runs[0]))
             parts = [run.metrics.get("unseen", {"labelled": 0}) for run in runs]
             if all(0 < part["labelled"] < questions for part in parts):
                 accuracy = float(np.mean([part["accuracy"] for part in parts]))
@@ -146,6 +140,7 @@ class Comparison:
         return {
             "Accuracy (%)": accuracy or "diverged",
             "95% interval": between(own.interval),
+            "Seeds": counted(len(seeds)) if len(seeds) > 1 else "",
             "Each seed": ", ".join(seeds) if len(seeds) > 1 else "",
             "Step": ", ".join(map(str, steps))
             if len(set(steps)) > 1
@@ -158,11 +153,16 @@ class Comparison:
             "Cut": counted(own.truncated),
         }
 
-    def table(self, first: str = "System", order: Sequence[str] = ()) -> Table:
+    def table(
+        self, first: str = "System", order: Sequence[str] = (), without: str = "Seeds"
+    ) -> Table:
         """Every column that tells something."""
-        rows = Table.of([{first: name} | self.cells(name) for name in order or self.standings]).rows
+        named = order or self.standings
+        rows = Table.of([{first: name, **self.cells(name), without: ""} for name in named]).rows
         count = max(each.questions or 0 for each in self.standings.values())
-        notes = [f"Accuracy is over {count:,} questions.", SPREAD]
+        notes = [f"Accuracy is over {count:,} questions."]
+        if any(each.deviation is not None for each in self.standings.values()):
+            notes.append(SPREAD)
         if self.pairs:
             notes.append(f"A star marks a gap from {self.reference} with {TEST}")
         return Table(rows, " ".join([*notes, *(_NOTES[x] for x in _NOTES if x in rows[0])]))
@@ -186,9 +186,11 @@ def compare(
     else:
         pairs = [(name, reference) for name in ranked if reference in means and name != reference]
     runs = {name: [run for run in systems[name] if run] for name in ranked}
-    shares = {name: hits(held).mean(0) for name, held in runs.items()}
-    dialogue = dialogues(runs[ranked[0]][0]) if ranked else []
-    gaps = {(a, b): statistics.compare(shares[a], shares[b], dialogue) for a, b in pairs}
+    shares = {name: hits(held, _labelled(held[0])).mean(0) for name, held in runs.items()}
+    rows = runs[ranked[0]][0].rows if ranked else []
+    ids = [row.dialogue_id for row in rows if row.label is not None]
+    dialogues = np.unique(ids, return_inverse=True)[1]  # As numbers, which every pair sorts.
+    gaps = {(a, b): statistics.compare(shares[a], shares[b], dialogues) for a, b in pairs}
     uncorrected = {pair: gap.p_value for pair, gap in gaps.items()}
     for pair, p_value in zip(pairs, statistics.holm(list(uncorrected.values())), strict=True):
         gaps[pair] = gaps[pair]._replace(p_value=p_value)
@@ -230,47 +232,39 @@ def set_name(result: Predictions) -> str:
 def names(systems: Sequence[Sequence[Predictions]]) -> list[str]:
     """The name of each system, given its seeds. Namesakes gain what tells them apart.
 
-    A system has the same name on every set, and no two on one set share a name.
+    A checkpoint has one name on every set, and no two systems on one set share a name.
     """
-    named = [_shared_name(runs) for runs in systems]
-    for parts_of in (_run_parts, _step_parts, _folder_parts, None):
-        namesakes = defaultdict(list)
-        for n, runs in enumerate(systems):
-            one_set = (
-                None if parts_of in (_run_parts, _step_parts) else runs[0].metrics["data_hash"]
-            )
-            namesakes[named[n], one_set].append(n)
-        for places in namesakes.values():
-            parts = [
-                _common(list(map(parts_of, systems[n]))) if parts_of else [str(count)]
-                for count, n in enumerate(places, 1)
-            ]
-            shared = _common(parts)
-            for n, own in zip(places, parts, strict=True):
-                mark = "/".join(part for part in own if part not in shared)
-                named[n] += f" ({mark})" if mark and mark != named[n] else ""
+    named, sets = list(map(_shared_name, systems)), [x[0].metrics["data_hash"] for x in systems]
+    origins = [[_origin(run, n) for run in runs] for n, runs in enumerate(systems)]
+    for clue in ("run", "step", "folder", "place"):
+        parts = [_common([origin[clue] for origin in seeds]) for seeds in origins]
+        keys = named if clue in ("run", "step") else list(zip(named, sets, strict=True))
+        shared = [
+            _common([x for x, k in zip(parts, keys, strict=True) if k == key]) for key in keys
+        ]
+        for n, name in enumerate(named):
+            mark = "/".join(part for part in parts[n] if part not in shared[n])
+            if mark not in ("", name):
+                named[n] = f"{name} ({mark})"
     return named
 
 
 def _shared_name(runs: Sequence[Predictions]) -> str:
     """The words that all begin with: `cpu` for `cpu-seed0` and `cpu-seed1`."""
     words = zip(*(re.split(r"(?=[\W_])", run.name) for run in runs), strict=False)
-    shared = itertools.takewhile(lambda each: len(set(each)) == 1, words)
-    name = "".join(each[0] for each in shared) or runs[0].name
+    shared = "".join(x[0] for x in itertools.takewhile(lambda x: len(set(x)) == 1, words))
+    name = shared or runs[0].metrics["config"].get("base") or runs[0].name
     return f"{name} [unfinished]" if runs[0].metrics.get("unfinished") else name
+
+
+def _origin(run: Predictions, place: int) -> dict[str, list[str]]:
+    return {
+        "run": run.metrics.get("checkpoint", "").split("/")[:-2],
+        "step": [f"step {run.metrics['step']}"] if run.metrics.get("step") else [],
+        "folder": str(run.folder or "").split("/"),
+        "place": [str(place + 1)],
+    }
 
 
 def _common(lists: Sequence[Sequence[str]]) -> list[str]:
     return [part for part in lists[0] if all(part in each for each in lists)]
-
-
-def _run_parts(run: Predictions) -> list[str]:
-    return run.metrics.get("checkpoint", "").split("/")[:-2]
-
-
-def _step_parts(run: Predictions) -> list[str]:
-    return [f"step {run.metrics['step']}"] if run.metrics.get("step") else []
-
-
-def _folder_parts(run: Predictions) -> list[str]:
-    return str(getattr(run, "folder", None) or "").split("/")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
 from dream_jax.data.types import choose
 from dream_jax.errors import UserError
@@ -36,7 +35,8 @@ def ensemble(members: Sequence[Predictions], mode: Literal["vote", "mean"]) -> P
         scores = np.zeros(len(rows[0].scores))
         if scaled:
             logits = [np.divide(m.rows[n].scores, m.metrics.get("temperature", 1)) for m in scaled]
-            scores = logsumexp(log_softmax(logits, 1), 0) - np.log(len(scaled))
+            logs = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+            scores = np.logaddexp.reduce(logs) - np.log(len(scaled))
         if mode == "vote":
             votes = np.bincount([row.prediction for row in rows], minlength=len(scores))
             scores = votes + (np.exp(scores) / 2 if scaled else scores)

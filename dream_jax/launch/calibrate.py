@@ -30,7 +30,8 @@ def main() -> None:
             **calibrate(checkpoint, FLAGS.data, cli.config_overrides())
         )
     )
-    print(f"It is saved in {checkpoint.path}{', of an unfinished run' * checkpoint.is_unfinished}.")
+    unfinished = ", of an unfinished run" if checkpoint.is_unfinished else ""
+    print(f"It is saved in {checkpoint.path}{unfinished}.")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from absl import flags
 from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
-flags.DEFINE_list("predictions", None, "Folders that evaluate or predict wrote, with commas.")
+cli.define_list("predictions", "A folder that evaluate or predict wrote.", commas=True)
 flags.DEFINE_enum(
     "mode",
     "vote",
@@ -31,19 +31,20 @@ def main() -> None:
     cli.require("predictions")
     from dream_jax.data.sources import load_questions
     from dream_jax.evaluation.answer_table import claim_table, doubt_table, write_table
+    from dream_jax.evaluation.comparison import summary
     from dream_jax.evaluation.ensemble import ensemble
-    from dream_jax.evaluation.predictions import Predictions, claim_output, summary_table
+    from dream_jax.evaluation.predictions import Predictions, claim_output
     from dream_jax.storage import files
 
     if len(FLAGS.predictions) < 2 and (FLAGS.output or not FLAGS.doubts):
-        raise UserError("An ensemble needs at least two prediction folders, with commas between.")
+        raise UserError("An ensemble needs at least two folders in --predictions.")
     if FLAGS.output and files.as_path(FLAGS.output) in map(files.as_path, FLAGS.predictions):
         raise UserError("--output would overwrite one of --predictions. Name another folder.")
     members = list(map(Predictions.read, FLAGS.predictions))
     if FLAGS.output:
         claim_output(FLAGS.output)
     result = ensemble(members, FLAGS.mode)
-    print(summary_table([*members, result] if len(members) > 1 else members))
+    print(summary([*members, result] if len(members) > 1 else members))
     if FLAGS.doubts:
         claim_table(FLAGS.doubts)
         scored = result.metrics

@@ -11,7 +11,7 @@ from absl import flags
 
 from dream_jax.launch import cli, data_flags, devices
 
-flags.DEFINE_list("predictions", None, "Predictions folders, runs or sweeps, with commas.")
+cli.define_list("predictions", "A predictions folder, a run or a sweep.", commas=True)
 data_flags.define()
 flags.DEFINE_string("output", None, "The page: FILE.html.")
 FLAGS = flags.FLAGS

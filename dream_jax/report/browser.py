@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dream_jax.data.types import Question, choose, leaders
+from dream_jax.data.types import Question
+from dream_jax.evaluation.comparison import FLAGS, flagged
+from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.text_tables import NOT_TAKEN_AS_TEXT
+from dream_jax.evaluation.tables import NOT_TAKEN_AS_TEXT
 from dream_jax.lexical import scorer
 from dream_jax.lexical.views import views
 from dream_jax.report.analysis import Groups
@@ -33,22 +35,17 @@ def matched_windows(questions: Sequence[Question]) -> list[list[list[tuple[bool,
 
 
 def _answers(name: str, system: int, runs: Sequence[Predictions]) -> dict[str, Any]:
-    """Several seeds show their mean, and choose by a vote in which that mean settles ties."""
+    """Several seeds show their mean, and choose by a vote."""
     learned = all(run.has_probabilities for run in runs)
-    values, chosen, evidence, tied, truncated = [], [], {}, [], []
+    chosen = [row.prediction for row in (ensemble(runs, "vote") if runs[1:] else runs[0]).rows]
+    values, evidence = [], {}
     for n, rows in enumerate(zip(*(run.rows for run in runs), strict=True)):
         pairs = zip(runs, rows, strict=True)
         mean = np.mean([run.probabilities(r) if learned else r.scores for run, r in pairs], axis=0)
-        votes = np.bincount([row.prediction for row in rows], minlength=len(mean))
-        finalists = np.flatnonzero(votes == votes.max()).tolist()
-        order = [finalists.index(each) for each in rows[0].tie_order if each in finalists]
-        chosen.append(finalists[choose(mean[finalists].tolist(), order)])
         values.append([x if math.isfinite(x) else None for x in mean.round(4).tolist()])
         # A seed's evidence is for its own choice.
-        if effects := [r.evidence for r in rows if r.evidence and r.prediction == chosen[-1]]:
+        if effects := [r.evidence for r in rows if r.evidence and r.prediction == chosen[n]]:
             evidence[n] = np.nan_to_num(np.mean(effects, axis=0).round(3)).tolist()
-        tied += [n] * any(len(leaders(row.scores)) > 1 for row in rows)
-        truncated += [n] * any(row.truncated for row in rows)
     return {
         "name": name,
         "system": system,
@@ -56,16 +53,14 @@ def _answers(name: str, system: int, runs: Sequence[Predictions]) -> dict[str, A
         "values": values,
         "chosen": chosen,
         "evidence": evidence,
-        "tied": tied,
-        "truncated": truncated,
+        **{flag: flagged(runs, flag) for flag in FLAGS},
     }
 
 
 def browser_data(lineup: Lineup, questions: Sequence[Question], groups: Groups) -> dict[str, Any]:
     dialogues = {d: n for n, d in enumerate(dict.fromkeys(each.dialogue for each in questions))}
     systems = []
-    for n, (name, held) in enumerate(lineup.systems.items()):
-        runs = [lineup.runs[run] for run in held]
+    for n, (name, runs) in enumerate(lineup.systems.items()):
         seeds = [
             _answers(f"{name}, seed {run.metrics['config']['train.seed']}", n, [run])
             for run in runs

@@ -1,59 +1,56 @@
-"""Which runs a report compares, and what they and their systems are called."""
+"""Which runs a report compares, which of them are seeds of one system, and what they logged."""
 
+import contextlib
+import dataclasses
 import itertools
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from etils import epath
 
+from dream_jax.console import warn
 from dream_jax.errors import UserError
+from dream_jax.evaluation.comparison import names
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.report.seeds import seed_groups
 from dream_jax.storage import files
+from dream_jax.storage.experiment import SEED, Experiment, differences
+from dream_jax.storage.runs import Run
 
 MAX_SYSTEMS = 100  # Every pair is tested and shown.
 _DEPTH = 4  # A sweep keeps its predictions three folders down.
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Lineup:
     runs: dict[str, Predictions]
-    folders: dict[str, epath.Path]  # By run.
-    systems: dict[str, list[str]]  # The names of each system's runs: one, or one for each seed.
+    members: dict[str, list[str]]  # The names of each system's runs: one for each seed.
 
     @classmethod
     def read(cls, given: Sequence[files.PathLike], split: str, data_hash: str) -> "Lineup":
-        paths = list(dict.fromkeys(p for each in given for p in _folders(each, split, data_hash)))
+        paths = dict.fromkeys(path for each in given for path in _folders(each, split, data_hash))
         runs = list(map(Predictions.read, paths))
-        for path, run in zip(paths, runs, strict=True):
+        for run in runs:
             if run.metrics["data_hash"] != data_hash:
                 keys = filter(run.metrics.get, ("data", "split"))
                 flags = " ".join(f"--{key}={run.metrics[key]}" for key in keys)
                 raise UserError(
-                    f"{path} was scored on other questions: {flags}. Give the same "
-                    "here, or evaluate it again."
+                    f"{run.folder} was scored on other questions: {flags}. Give the same here, or "
+                    "evaluate it again."
                 )
-        groups = list(itertools.islice(seed_groups(runs, paths), MAX_SYSTEMS + 1))
+        groups = list(itertools.islice(_seed_groups(runs), MAX_SYSTEMS + 1))
         if len(groups) > MAX_SYSTEMS:
             raise UserError(
                 f"A report holds up to {MAX_SYSTEMS} systems, and these are more. "
                 "Name fewer folders in --predictions."
             )
-        titles = zip((run.name + _suffix(run) for run in runs), paths, strict=True)
-        names = _distinct([(title, path.parts, str(path)) for title, path in titles])
-        described = []
-        for group in groups:
-            parts = [paths[n].parts for n in group]
-            common = [part for part in parts[0] if all(part in each for each in parts)]
-            name = _shared_name([runs[n].name for n in group]) + _suffix(runs[group[0]])
-            described.append((name, common, names[group[0]]))
-        members = ([names[n] for n in group] for group in groups)
-        return cls(
-            dict(zip(names, runs, strict=True)),
-            dict(zip(names, paths, strict=True)),
-            dict(zip(_distinct(described), members, strict=True)),
-        )
+        own = names([[run] for run in runs])
+        shared = names([[runs[n] for n in group] for group in groups])
+        members = {name: [own[n] for n in held] for name, held in zip(shared, groups, strict=True)}
+        return cls(dict(zip(own, runs, strict=True)), members)
+
+    @property
+    def systems(self) -> dict[str, list[Predictions]]:
+        return {name: [self.runs[run] for run in held] for name, held in self.members.items()}
 
 
 def _folders(given: files.PathLike, split: str, data_hash: str) -> list[epath.Path]:
@@ -68,27 +65,65 @@ def _folders(given: files.PathLike, split: str, data_hash: str) -> list[epath.Pa
     return sorted((path.parent for path in chosen or found), key=lambda p: p.parts) or [folder]
 
 
-def _suffix(run: Predictions) -> str:
-    """What the config's name would hide. As part of the name, it is in every table and plot."""
-    entries = run.metrics["config"].get("plugins", "").split(",")
-    stems = (entry.rpartition("@")[0].removesuffix(".py") for entry in entries)
-    plugins = "".join(f" + {stem}" for stem in stems if stem and stem not in run.name.split())
-    return plugins + (" [unfinished]" if run.metrics.get("unfinished") else "")
+def _seed_groups(runs: Sequence[Predictions]) -> Iterator[list[int]]:
+    """The places of the runs that differ in nothing but their seed and name."""
+    known = list(map(_experiment, runs))
+    seeds = [run.metrics["config"].get(SEED) for run in runs]
+
+    def alike(a: int, b: int) -> bool:
+        first, second = known[a], known[b]
+        same_state = runs[a].metrics.get("unfinished") == runs[b].metrics.get("unfinished")
+        return bool(
+            first and second and same_state and not differences(first, second, (SEED, "name"))
+        )
+
+    def each_once(places: Sequence[int]) -> bool:
+        return len({seeds[n] for n in places}) == len(places)
+
+    waiting = list(range(len(runs)))
+    while waiting:
+        group = waiting[:1]
+        for n in waiting[1:]:
+            if all(alike(each, n) for each in group):
+                group.append(n)
+        waiting = [n for n in waiting if n not in group]
+        if each_once(group):
+            yield group
+            continue
+        # A seed comes twice, so these are several steps of each run, and a step is a system.
+        for step in dict.fromkeys(runs[n].metrics.get("step") for n in group):
+            at_step = [n for n in group if runs[n].metrics.get("step") == step]
+            yield from [at_step] if each_once(at_step) else ([n] for n in at_step)
 
 
-def _shared_name(names: Sequence[str]) -> str:
-    """The words that all begin with: `cpu` for `cpu-seed0` and `cpu-seed1`."""
-    words = zip(*(re.split(r"(?=[\W_])", name) for name in names), strict=False)
-    shared = itertools.takewhile(lambda each: len(set(each)) == 1, words)
-    return "".join(each[0] for each in shared) or names[0]
+def _experiment(run: Predictions) -> Experiment | None:
+    """None if it is nobody's fellow seed, or if that cannot be known."""
+    if SEED not in run.metrics["config"] or "average_of" in run.metrics:
+        return None  # An average has its first member's config.
+    experiment = Experiment.read(run.metrics)
+    if experiment.data or "checkpoint" not in run.metrics:
+        return experiment
+    # Predictions of format 1 left the training data's hashes to their run's record.
+    with contextlib.suppress(OSError, UserError):
+        trained = _run_behind(run).experiment()
+        if trained.settings[SEED] == experiment.settings[SEED]:
+            return dataclasses.replace(experiment, data=trained.data)
+    return None
 
 
-def _distinct(entries: Sequence[tuple[str, Sequence[str], str]]) -> list[str]:
-    """From a name, its path's parts and a last resort. Namesakes gain the parts that differ."""
-    named = []
-    for name, parts, _ in entries:
-        namesakes = [set(others) for other, others, _ in entries if other == name]
-        own = "/".join(part for part in parts if not all(part in each for each in namesakes))
-        named.append(f"{name} ({own})" if own and own != name else name)
-    pairs = zip(named, entries, strict=True)
-    return [name if named.count(name) == 1 else last_resort for name, (*_, last_resort) in pairs]
+def _run_behind(predictions: Predictions) -> Run:
+    """A run that was copied from another machine usually has its predictions inside it."""
+    path = files.as_path(predictions.metrics["checkpoint"]).parent.parent
+    around = Run((predictions.folder or path).parent)
+    return around if around.path.name == path.name and around.metrics_file.exists() else Run(path)
+
+
+def logged(predictions: Predictions) -> list[dict[str, Any]]:
+    """The log of the run behind the predictions, if it can be found."""
+    if "checkpoint" not in predictions.metrics or "average_of" in predictions.metrics:
+        return []
+    try:
+        return _run_behind(predictions).metrics()
+    except (OSError, UserError) as error:
+        warn(f"{predictions.name} has no training curves. {error}")
+        return []

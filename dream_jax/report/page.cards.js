@@ -10,7 +10,7 @@ function answerTable(n, shown) {
   const { options } = questions[n];
   return table(["", ...options.map((_, option) => letter(option))], shown.map((system) => {
     const right = system.seeds?.filter((seed) => isRight(seed, n)).length;
-    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.tied.includes(n) && "tied", system.truncated.includes(n) && "dialogue cut"];
+    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.ties.includes(n) && "tied", system.truncated.includes(n) && "dialogue cut"];
     return [[label(system), " ", element("small", "", notes.filter(Boolean).join(", "))], ...system.values[n].map((value, option) => element("span",
       system.chosen[n] === option ? `value ${isRight(system, n) ? "right" : "wrong"}` : "value",
       value === null ? "–" : system.probabilities ? `${Math.round(100 * value)}%` : value.toFixed(2)))];

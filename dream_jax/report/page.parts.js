@@ -1,30 +1,40 @@
 // The data, and the pieces that every section is built from.
 // All text enters the page through append(), as text and never as markup.
 const byId = (id) => document.getElementById(id);
-const { figures, looks, plots, answers, members, dialogues, questions, notTakenAsText } = JSON.parse(byId("data").textContent);
+const { figures, tables, looks, plots, answers, members, dialogues, questions, notTakenAsText } = JSON.parse(byId("data").textContent);
 const FEW = 7; // With more systems than this, the page shows less of each at first.
+const GLYPHS = { o: "●", s: "■", "^": "▲", D: "◆", v: "▼" }; // By Matplotlib's names.
 
-// Best first. Each has its accuracy and its answers, and `seeds` has the answers of each seed.
-const systems = answers
-  .map((each, n) => ({ ...each, ...figures.overall.systems[n], spread: figures.seeds.find((s) => s.system === each.name) }))
-  .sort((a, b) => b.accuracy - a.accuracy);
+// Every figure comes from a table, as the text that its LaTeX has. A record is a row's cells by their titles.
+const titlesOf = (name) => tables[name].rows[0].map((cell) => cell.text);
+const recordsOf = (name) => (tables[name]?.rows ?? []).slice(1).map((row) => Object.fromEntries(titlesOf(name).map((title, n) => [title, row[n]])));
+const unstarred = (cell) => cell.text.replace("*", "");
+
+// Best first. Each has its answers, and `seeds` has the answers of each seed.
+const systems = recordsOf("accuracy").map((record) => ({ ...answers.find((each) => each.name === record.System.text), record }));
 const isLong = (system) => system.name.length > 24; // As a sweep's names are.
 const systemsAndSeeds = systems.flatMap((each) => [each, ...each.seeds]);
 const named = (name) => systemsAndSeeds.find((each) => each.name === name);
-const comparison = (a, b) =>
-  figures.comparisons.find(({ better, worse }) => (better === a.name && worse === b.name) || (better === b.name && worse === a.name));
+
+const pairs = recordsOf("significance").map((record) => ({
+  better: record.System.text,
+  worse: record.Over.text,
+  lead: unstarred(record.Lead),
+  size: record.Lead.value,
+  significant: record.Lead.text.endsWith("*"),
+  interval: record["95% interval"].text,
+  p: record.p.text,
+  corrected: record["Corrected p"].text,
+}));
+const comparison = (a, b) => pairs.find(({ better, worse }) => (better === a.name && worse === b.name) || (better === b.name && worse === a.name));
 
 const DIVISIONS = { by_type: "Type", by_turns: "Turns", by_target: "Target speaker", by_distractor: "Confusing distractor" };
 const groupName = (key, name) => `${DIVISIONS[key]}: ${name}`;
 const groups = new Map(Object.keys(DIVISIONS).flatMap((key) =>
   Object.entries(members[key]).map(([name, held]) => [groupName(key, name), new Set(held)])));
 
-const percent = (x) => (100 * x - ((100 * x) % 1 === 0.25 ? 0.01 : 0)).toFixed(1); // Halves go to even, as in the files.
-const range = ([low, high]) => `${percent(low)} to ${percent(high)}`;
 const count = (n) => n.toLocaleString("en");
 const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
-const pValue = (p) => (p < 0.001 ? "< 0.001" : p.toFixed(3));
-const pEquals = (p) => `p ${p < 0.001 ? "" : "= "}${pValue(p)}`;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -54,8 +64,8 @@ function scroller(className, content) {
 }
 
 function mark({ system }) {
-  const [colour, glyph] = looks[system], node = element("span", "mark");
-  node.dataset.glyph = glyph;
+  const [colour, marker] = looks[system], node = element("span", "mark");
+  node.dataset.glyph = GLYPHS[marker];
   node.style.color = colour;
   return node;
 }

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
-from etils import epath
-
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError
-from dream_jax.report import looks, paper_tables, plots
+from dream_jax.evaluation.comparison import compare
+from dream_jax.evaluation.tables import Cell, Number
+from dream_jax.report import page_tables, plots
 from dream_jax.report.analysis import analyse, question_groups
 from dream_jax.report.browser import browser_data
 from dream_jax.report.lineup import Lineup
-from dream_jax.storage import files, outputs, unedited
+from dream_jax.storage import files, outputs
 
 FORMAT_VERSION = 2
 
@@ -29,44 +29,42 @@ def write_report(
     questions = sources.load_questions(data, split)
     sources.require_answers(questions, data, "A report needs every answer.")
     lineup, page = Lineup.read(folders, split, data_hash(questions)), files.as_path(output)
-    beside = _claim(page)
-    annotations = sources.load_annotations(data, split) if sources.available_splits(data) else []
-    groups = question_groups(questions, annotations)
-    figures = analyse(lineup, questions, groups, len(annotations))
-    shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
-    made = plots.draw(figures) | paper_tables.written(shown)
-    content = {
-        "figures": shown | {"systems": None, "curves": None},
-        "looks": [(e.colour, e.glyph) for e in looks.assign(list(lineup.systems)).values()],
-        "plots": {name: plot.decode() for name, plot in made.items() if name.endswith(".svg")},
-        **browser_data(lineup, questions, groups),
-    }
-    for path in beside:
-        if path.name in made:
-            unedited.write(path, made[path.name])
-        else:  # An earlier report's would pass for this one's.
-            path.unlink(missing_ok=True)
-            unedited.stamp(path).unlink(missing_ok=True)
-    files.write_json(page.with_suffix(".json"), {"report_format_version": FORMAT_VERSION} | figures)
-    files.write_text(page, _render(content))
-
-
-def _claim(page: epath.Path) -> list[epath.Path]:
-    """The plots and tables that go with a page, if none of its files holds anyone's work."""
     if page.suffix not in (".html", ".htm"):
         raise UserError(f"--output must end in .html, and is {page}.")
-    outputs.claim(page, "report page")
-    outputs.check_ours(page.with_suffix(".json"), "report")
-    folders = {f"{page.stem}_plots": plots.FILES, f"{page.stem}_tables": paper_tables.FILES}
-    paths = [page.parent / folder / name for folder, names in folders.items() for name in names]
-    for path in paths:
-        if path.name in plots.FILES and not unedited.stamp(path).exists():
-            outputs.check_ours(path, "plot")  # Its metadata tells, where it has no stamp.
-        else:
-            unedited.check(path)
-    for folder in folders:
-        outputs.claim_folder(page.parent / folder)
-    return paths
+    # Those that this report does not make are removed, since they would pass for its own.
+    beside = [f"_plots/{name}.{kind}" for name in plots.NAMES for kind in plots.KINDS]
+    beside += [f"_tables/{name}.{kind}" for name in page_tables.NAMES for kind in ("tex", "csv")]
+    made: dict[str, outputs.Content] = dict.fromkeys([*beside, ".json", page.suffix])
+    outputs.reserve(page.parent, "report", [page.stem + ending for ending in made])
+
+    annotations = sources.load_annotations(data, split) if sources.available_splits(data) else []
+    groups = question_groups(questions, annotations)
+    comparison = compare(lineup.systems, every_pair=True)
+    figures = analyse(lineup, comparison, questions, groups, len(annotations))
+    shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
+    drawn, tables = plots.draw(shown), page_tables.tables(comparison, shown)
+    content = {
+        "figures": shown | {"systems": None, "curves": None},
+        "tables": {
+            name: {"rows": [list(map(_cell, row)) for row in table.rows], "note": table.note}
+            for name, table in tables.items()
+        },
+        "looks": [(each.colour, each.marker) for each in plots.looks(shown["names"]).values()],
+        "plots": {name: plot.decode() for name, plot in drawn.items() if name.endswith(".svg")},
+        **browser_data(lineup, questions, groups),
+    }
+    made |= {f"_plots/{name}": plot for name, plot in drawn.items()}
+    for name, table in tables.items():
+        made |= table.files(f"_tables/{name}")
+    made[".json"] = json.dumps(
+        {"report_format_version": FORMAT_VERSION} | figures, indent=2, ensure_ascii=False
+    )
+    made[page.suffix] = _render(content)
+    outputs.write(page.parent, "report", {page.stem + end: x for end, x in made.items()})
+
+
+def _cell(cell: Cell) -> dict[str, object]:
+    return {"text": str(cell), "value": cell.value if isinstance(cell, Number) else None}
 
 
 def _render(content: dict[str, object]) -> str:

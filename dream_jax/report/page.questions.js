@@ -25,8 +25,8 @@ function outcomesFor(a, b) {
       ["all-wrong", `Every system is wrong${which}`, (n) => among.every((each) => !isRight(each, n))],
       ["disagree", `Systems disagree${which}`, (n) => among.some((each) => each.chosen[n] !== among[0].chosen[n])]);
   }
-  for (const [key, what] of [["tied", "had a tie"], ["truncated", "read a cut dialogue"]]) {
-    const held = new Set((a ? [a] : systems).flatMap((each) => each[key]));
+  for (const [key, flag, what] of [["tied", "ties", "had a tie"], ["truncated", "truncated", "read a cut dialogue"]]) {
+    const held = new Set((a ? [a] : systems).flatMap((each) => each[flag]));
     if (held.size) outcomes.push([key, `${one ?? "Some system"} ${what}`, (n) => held.has(n)]);
   }
   return new Map(outcomes.map(([key, title, test]) => [key, { title, test }]));
@@ -47,10 +47,10 @@ function countsTable(a, b, outcomes, places) {
 
 function remarks(a, b) {
   const pair = a && b && comparison(a, b);
-  const corrected = figures.comparisons.length > 1 ? `, or ${pValue(pair?.p_corrected ?? 1)} corrected for ${figures.comparisons.length} pairs` : "";
+  const corrected = pairs.length > 1 ? `, or ${pair?.corrected} corrected for ${pairs.length} pairs` : "";
   return [
-    pair && `Over all questions, ${pair.better} leads by ${percent(pair.difference)} points (${range(pair.interval)}). ` +
-      `That ${pair.significant ? "is unlikely to be" : "could be"} chance: ${pEquals(pair.p_value)}${corrected}.`,
+    pair && `Over all questions, ${pair.better} leads by ${pair.lead} points (${pair.interval}). ` +
+      `That ${pair.significant ? "is unlikely to be" : "could be"} chance: p = ${pair.p}${corrected}.`,
     picked.some((each) => each.seeds?.length) && "Here a system with seeds answers by their vote, so its counts can differ from its mean accuracy.",
     view.group.startsWith(DIVISIONS.by_type) && "A question is listed if any annotator gave it this type, so there can be more than the table's n.",
   ].filter(Boolean).map((text) => element("p", "", text));

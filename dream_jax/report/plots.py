@@ -3,129 +3,142 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from dream_jax.report import looks
-from dream_jax.report.looks import GREY, Look
+from dream_jax.report.analysis import CURVES, Figures
 
-_CREATOR = "dream_jax report"  # In each file's metadata, so that we know our own.
-_NAMES = ("accuracy", "by_type", "by_turns", "calibration", "curves")
-_KINDS = ("svg", "pdf")
-FILES = [f"{name}.{kind}" for name in _NAMES for kind in _KINDS]
+NAMES = ("accuracy", "by_type", "by_turns", "calibration", "curves")
+KINDS = ("svg", "pdf")
 
-_FEW = 7  # Up to here systems stand side by side in a group. More get a named row each.
-_MIN_BIN = 10
-_CURVES = {
-    "loss": "Training loss",
-    "dev_loss": "Dev loss",
-    "dev_accuracy": "Dev accuracy during the run",
-    "tokens_per_second": "Tokens per second",
+# The first seven are Okabe and Ito's, which stay distinct under colour blindness. With 21 colours
+# and 5 shapes, no pair of them comes twice in 105 systems.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#222222"),
+    *("#7b3fc4", "#8c510a", "#e7298a", "#7cae00", "#1b2a80", "#a50f15", "#00c2c2"),
+    *("#b5a0f0", "#1d5c2e", "#ff8a70", "#8a8a4a", "#6a1b5d", "#4f6dff", "#cdbb00"),
+)
+_MARKERS = "os^Dv"
+_GREY = "#6e7781"
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "grid.color": "#e6e8eb",
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "figure.constrained_layout.use": True,
+    "text.parse_math": False,  # A system's name is text, dollar signs and all.
+    "pdf.fonttype": 42,
 }
-
-Figures = dict[str, Any]
-
-
-def _figure(height: float, width: float = 6.4) -> Figure:
-    return Figure((width, height), layout="constrained")
+_LONGEST_NAME = 60
+_INCHES_PER_LETTER = 0.072
+_MIN_BIN = 10
 
 
-def _point(axes: Axes, at: float, result: Figures, look: Look, upright: bool = False) -> None:
-    ends = ([at, at], result["interval"]) if upright else (result["interval"], [at, at])
-    look.plot(axes, *ends, marker="")
-    look.plot(axes, *(at, result["accuracy"])[:: 1 if upright else -1])
+class Look(NamedTuple):
+    """What stands for a system, in every plot and on the page. The paper's have the defaults."""
+
+    label: str
+    colour: str = _GREY
+    marker: str = "o"
+    number: int | None = None
+
+    def plot(self, axes: Axes, x: Any, y: Any, **style: Any) -> None:
+        # The page finds a system's lines by this id, to fade those that are not highlighted.
+        gid = f"system-{self.number}-{axes.figure.axes.index(axes)}-{len(axes.lines)}"
+        axes.plot(x, y, **{"color": self.colour, "marker": self.marker, "gid": gid} | style)
 
 
-def _size(group: Figures) -> str:
-    return f"n = {math.floor(group['count'] + 0.5)}"
+def looks(names: Sequence[str]) -> dict[str, Look]:
+    half, found = _LONGEST_NAME // 2, {}
+    for n, name in enumerate(names):
+        label = min(name, f"{name[:half]}…{name[-half:]}", key=len)
+        found[name] = Look(label, _COLOURS[n % len(_COLOURS)], _MARKERS[n % len(_MARKERS)], n)
+    return found
 
 
-def _overall(figures: Figures, look: dict[str, Look]) -> Figure:
-    rows = list(zip(look.values(), figures["systems"]["overall"]["systems"], strict=True))
-    for name, accuracy in figures["paper"].items():
-        rows.append((Look(f"{name} (paper)"), {"accuracy": accuracy, "interval": [accuracy] * 2}))
-    rows.sort(key=lambda row: row[1]["accuracy"])
-    seeds = {each["system"]: each["accuracies"] for each in figures["seeds"]}
-    figure = _figure(0.7 + 0.2 * len(rows), looks.width_with_names(look, 4.4))
-    axes = figure.subplots()
-    for at, (each, result) in enumerate(rows):
-        own = seeds.get(each.name, [])
-        each.plot(axes, own, [at] * len(own), marker="|", markersize=9, linestyle="")
-        _point(axes, at, result, each)
-        where, label = (max([*result["interval"], *own]), at), f"{100 * result['accuracy']:.1f}"
-        axes.annotate(label, where, (6, 0), textcoords="offset points", va="center", color=each.ink)
-    looks.name_rows(axes, [each for each, _ in rows])
-    axes.set(xlabel="Accuracy", xmargin=0.1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    axes.grid(axis="x")
-    return figure
+def _legend(figure: Figure, systems: Sequence[Look]) -> None:
+    """Below the plot. The figure grows by the legend's height, so the plot keeps its own."""
+    labels = [each.label for each in systems]
+    column = 0.65 + _INCHES_PER_LETTER * max(map(len, labels))
+    columns = max(1, int(figure.get_figwidth() / column))
+    handles = [Line2D([], [], color=e.colour, marker=e.marker, linestyle="") for e in systems]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.19 * math.ceil(len(labels) / columns))
 
 
-def _side_by_side(groups: list[Figures], systems: Sequence[Look], title: str) -> Figure:
-    figure = _figure(2.8)
-    axes = figure.subplots()
-    offsets = (np.arange(len(systems)) - (len(systems) - 1) / 2) * 0.62 / len(systems)
-    for at, group in enumerate(groups):
-        for offset, result, look in zip(offsets, group["systems"], systems, strict=True):
-            _point(axes, at + offset, result, look, upright=True)
-    labels = ["\n".join([*each["name"].split(), _size(each)]) for each in groups]
-    axes.set_xticks(range(len(groups)), labels, fontsize=7.5 if len(groups) > 6 else 9)
-    axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(groups) - 0.5))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.grid(axis="y")
-    looks.legend(figure, systems)
-    return figure
+def _in_rows(figures: Figures, key: str, title: str) -> Figure:
+    """A panel for each group of questions, with a row for each system and the best on top."""
+    look, is_overall = looks(figures["names"]), key == "overall"
+    groups = [figures[key]] if is_overall else figures[key]
+    rows = [(look[name], [x["systems"][n] for x in groups]) for n, name in enumerate(look)]
+    ranks = [each["accuracy"] for each in figures["overall"]["systems"]]
+    for name, accuracy in figures["paper"].items() if is_overall else []:
+        rows.append((Look(f"{name} (paper)"), [{"accuracy": accuracy, "interval": [accuracy] * 2}]))
+        ranks.append(accuracy)
+    rows = [rows[n] for n in np.argsort(ranks, kind="stable")]
+    seeds = {look[x["system"]]: x["accuracies"] for x in figures["seeds"] if is_overall}
 
-
-def _in_rows(groups: list[Figures], overall: Figures, look: dict[str, Look], title: str) -> Figure:
-    systems = list(look.values())
-    order = sorted(range(len(systems)), key=lambda n: overall["systems"][n]["accuracy"])
-    figure = _figure(1.1 + 0.2 * len(systems), looks.width_with_names(look, 9))
-    panels = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, group in zip(panels, groups, strict=True):
-        for at, n in enumerate(order):
-            _point(axes, at, group["systems"][n], systems[n])
-        axes.set_title(f"{group['name']}\n{_size(group)}", fontsize=8.5)
-        axes.tick_params(axis="y", length=0)
+    lines = 2 if len(groups) > 5 else 1
+    names_width = max(2, _INCHES_PER_LETTER * max(len(each.label) for each, _ in rows))
+    figure = Figure((4.4 + names_width, 0.3 + lines * (0.5 + 0.2 * len(rows))))
+    grid = lines, math.ceil(len(groups) / lines)
+    panels = list(figure.subplots(*grid, sharex=True, sharey=True, squeeze=False).flat)
+    for at, (each, results) in enumerate(rows):
+        for axes, result in zip(panels, results, strict=False):
+            each.plot(axes, result["interval"], [at, at], marker="")
+            each.plot(axes, result["accuracy"], at)
+        if is_overall:
+            own = seeds.get(each, [])
+            each.plot(axes, own, [at] * len(own), marker="|", markersize=9, linestyle="")
+            end, text = max([*result["interval"], *own]), f"{100 * result['accuracy']:.1f}"
+            axes.annotate(text, (end, at), (6, 0), textcoords="offset points", va="center")
+    for axes, group in zip(panels, groups, strict=False):
+        axes.set_title("" if is_overall else f"{group['name']}\nn = {group['count']:g}", size=8.5)
+        axes.set(xmargin=0.1, ylim=(-0.7, len(rows) - 0.3))
         axes.grid(axis="x")
-    looks.name_rows(panels[0], [systems[n] for n in order])
-    panels[0].xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10], prune="both"))
-    panels[0].xaxis.set_major_formatter(PercentFormatter(1, 0, symbol=""))
-    figure.supxlabel(f"Accuracy (%) by {title.lower()}", fontsize=9)
+    for axes in panels[len(groups) :]:
+        axes.set_visible(False)
+    axes.set_yticks(range(len(rows)), [each.label for each, _ in rows])
+    axes.xaxis.set_major_locator(MaxNLocator(7 if is_overall else 3, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    figure.supxlabel(title, fontsize=9)
     return figure
 
 
-def _calibration(figures: Figures, look: dict[str, Look]) -> Figure:
-    figure, results = _figure(3.4), figures["systems"]["calibration"]
+def _calibration(figures: Figures) -> Figure:
+    figure, look = Figure((6.4, 3.4)), looks(figures["names"])
     axes = figure.subplots()
-    axes.plot([0.2, 1], [0.2, 1], "--", color=GREY, linewidth=1)
-    for name, result in results.items():
+    axes.plot([0.2, 1], [0.2, 1], "--", color=_GREY, linewidth=1)
+    for name, result in figures["calibration"].items():
         bins = [each for each in result["bins"] if each["count"] >= _MIN_BIN] or result["bins"]
-        look[name].plot(axes, *([each[key] for each in bins] for key in ("confidence", "accuracy")))
+        look[name].plot(axes, [x["confidence"] for x in bins], [x["accuracy"] for x in bins])
     axes.set(xlabel="Confidence in the chosen option", ylabel="Accuracy")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1, 0))
     axes.grid()
-    looks.legend(figure, [look[name] for name in results])
+    _legend(figure, [look[name] for name in figures["calibration"]])
     return figure
 
 
-def _curves(figures: Figures, look: dict[str, Look]) -> Figure:
+def _curves(figures: Figures) -> Figure:
     """A line for each seed, in its system's look."""
-    systems = zip(look.values(), figures["systems"]["runs"], strict=True)
-    logs = [(each, figures["curves"].get(run)) for each, runs in systems for run in runs]
-    logs = [(each, log) for each, log in logs if log]
-    keys = [key for key in _CURVES if any(log[key] for _, log in logs)]
-    columns = 2 if len(keys) == 4 else len(keys)
-    figure = _figure(2.7 * len(keys) / columns, max(6.4, 3.4 * len(keys)) if columns != 2 else 10)
-    panels = figure.subplots(len(keys) // columns, columns, sharex=True, squeeze=False).flat
+    systems = zip(looks(figures["names"]).values(), figures["runs"], strict=True)
+    curves = figures["curves"]
+    logs = [(each, curves[run]) for each, runs in systems for run in runs if run in curves]
+    keys = [key for key in CURVES if any(log[key] for _, log in logs)]
+    lines = 2 if len(keys) == 4 else 1
+    figure = Figure((max(6.4, min(10, 3.4 * len(keys))), 2.7 * lines))
+    panels = figure.subplots(lines, len(keys) // lines, sharex=True, squeeze=False).flat
     for axes, key in zip(panels, keys, strict=True):
         # A median leaves out the slow steps that compile or save.
         summary = np.median if key == "tokens_per_second" else np.mean
@@ -133,7 +146,7 @@ def _curves(figures: Figures, look: dict[str, Look]) -> Figure:
             if points := [summary(p, 0) for p in np.array_split(log[key], 40) if len(p)]:
                 marked = 1 if key.startswith("dev") and len(points) < 12 else [-1]
                 each.plot(axes, *np.transpose(points), markevery=marked)
-        axes.set(xlabel="Step", ylabel=_CURVES[key])
+        axes.set(xlabel="Step", ylabel=CURVES[key])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
         if key == "dev_accuracy":
@@ -142,33 +155,27 @@ def _curves(figures: Figures, look: dict[str, Look]) -> Figure:
             axes.yaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set_ylim(0, 1.08 * axes.dataLim.ymax)
     axes.set_xlim(0, None)
-    looks.legend(figure, list(dict.fromkeys(each for each, _ in logs)))
+    _legend(figure, list(dict.fromkeys(each for each, _ in logs)))
     return figure
 
 
-def _all_plots(figures: Figures) -> Iterator[tuple[str, Figure]]:
-    systems = figures["systems"]
-    look = looks.assign(systems["names"])
-    yield "accuracy", _overall(figures, look)
-    for key, title in (("by_type", "Question type"), ("by_turns", "Turns in the dialogue")):
-        if systems[key] and len(look) <= _FEW:
-            yield key, _side_by_side(systems[key], list(look.values()), title)
-        elif systems[key]:
-            yield key, _in_rows(systems[key], systems["overall"], look, title)
-    if systems["calibration"]:
-        yield "calibration", _calibration(figures, look)
-    if any(any(log.values()) for log in figures["curves"].values()):
-        yield "curves", _curves(figures, look)
-
-
 def draw(figures: Figures) -> dict[str, bytes]:
-    """The content of each plot file, by its name."""
+    """The content of each plot file, by its name. `figures` have each system's seeds combined."""
     drawn = {}
-    with matplotlib.rc_context(looks.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, figure in _all_plots(figures):
-            for kind in _KINDS:
-                figure.savefig(buffer := io.BytesIO(), format=kind, metadata={"Creator": _CREATOR})
+        plots = {"accuracy": _in_rows(figures, "overall", "Accuracy (%)")}
+        for key, title in (("by_type", "question type"), ("by_turns", "turns in the dialogue")):
+            if figures[key]:
+                plots[key] = _in_rows(figures, key, f"Accuracy (%) by {title}")
+        if figures["calibration"]:
+            plots["calibration"] = _calibration(figures)
+        if any(any(log.values()) for log in figures["curves"].values()):
+            plots["curves"] = _curves(figures)
+        for name, figure in plots.items():
+            for kind in KINDS:
+                buffer = io.BytesIO()
+                figure.savefig(buffer, format=kind)
                 drawn[f"{name}.{kind}"] = buffer.getvalue()
                 figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
     return drawn

@@ -1,9 +1,11 @@
 """Fits a temperature on dev, and stores it with the checkpoint."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from dream_jax import systems
+from dream_jax.config import READING
 from dream_jax.data.sources import require_answers
 from dream_jax.evaluation import calibration
 from dream_jax.storage import files, outputs, runs
@@ -16,7 +18,12 @@ def calibrate(
     """Returns what it stored."""
     split = Split.load(data, "dev")
     require_answers(split.questions, data, "A temperature is fitted to known answers.")
-    path = outputs.claim(checkpoint.path / calibration.FILE, "calibration")
+    path = checkpoint.path / calibration.FILE
+    # A checkpoint that was calibrated before there were manifests can be calibrated again.
+    if path.exists() and not (checkpoint.path / outputs.MANIFEST).exists():
+        calibration.stored(checkpoint, checkpoint.config)
+        outputs.adopt(checkpoint.path, "calibration", {path.name: files.sha256(path)})
+    outputs.reserve_file(path, "calibration")
     system = systems.load(checkpoint.path, overrides)
     scored = score(system, split)
     record = {
@@ -24,8 +31,9 @@ def calibrate(
         **calibration.fit([r.scores for r in scored.rows], [r.label or 0 for r in scored.rows]),
         "questions": len(scored.rows),
         **{key: scored.metrics[key] for key in ("accuracy", "data", "data_hash")},
-        "reading": calibration.reading(system.config),
+        # The settings that can change the scores, and so the temperature that suits them.
+        "reading": {k: system.config[k] for k in READING if not k.startswith(("name", "train."))},
     }
     runs.Checkpoint.open(checkpoint.path)  # Refuses if a trainer has removed the step meanwhile.
-    files.write_json(path, record)
+    outputs.write_file(path, "calibration", json.dumps(record, indent=2) + "\n")
     return record

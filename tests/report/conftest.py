@@ -49,10 +49,12 @@ def report(tmp_path_factory, tiny_run):
         labels = f"leak\t1\tal\nleak\t2\t{second}\n"
         (folder / f"annotation/annotator{n}_dev.txt").write_text(labels)
     (folder / "longest.py").write_text(PLUGIN)
-    plugged = dream_jax.load_config("dsw", {"system": "by_length"}, [folder / "longest.py"])
+    plugged = dream_jax.load_config(
+        "dsw", {"system": "by_length", "name": "longest"}, [folder / "longest.py"]
+    )
     systems = {
         "a": dream_jax.load("dsw", {"name": MARKUP}),
-        "b": dream_jax.load(tiny_run),
+        "b": dream_jax.load(tiny_run, {"name": "tiny"}),
         "c": dream_jax.load(plugged),
     }
     for name, system in systems.items():
@@ -95,7 +97,7 @@ def crowd(tmp_path_factory):
         runs[n] = Predictions.from_answers(questions, answers, about, seen)
         runs[n].write(folder / f"runs/{n:02}")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plots, "_KINDS", ["svg"])  # The other report has PDFs.
+        patch.setattr(plots, "KINDS", ["svg"])  # The other report has PDFs.
         write_report([folder / "runs"], str(folder), "dev", folder / "report.html")
     return Report(folder, questions, runs)
 

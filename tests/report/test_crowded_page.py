@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from dream_jax.evaluation.text_tables import spreadsheet
+from dream_jax.evaluation.tables import spreadsheet
 from tests.report.test_page import hits, listed, shown, visit
 
 FRAME = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"

@@ -1,11 +1,16 @@
 import csv
+import json
 from collections import Counter
 from urllib.parse import urlencode
 
 import pytest
 from scipy.special import softmax
 
-from tests.report.conftest import FORMULA, MARKUP
+from dream_jax.data.types import Answer
+from dream_jax.evaluation.predictions import Predictions
+from dream_jax.report import plots
+from dream_jax.report.page import write_report
+from tests.report.conftest import FORMULA, MARKUP, opened
 
 WORDS = {True: "right", False: "wrong"}
 
@@ -149,4 +154,26 @@ def test_the_saved_list_is_the_filtered_one_and_holds_no_formula(page, report):
     shares = [float(second[f"tiny: probability {letter}"]) for letter in "AB"]
     assert shares == pytest.approx(softmax(report.runs["b"].rows[1].scores), abs=1e-4)
     # The plug-in gave "No" a score of minus infinity, which JSON cannot hold.
-    assert [first[f"dsw + longest: score {letter}"] for letter in "AB"] == [str(len(MARKUP)), ""]
+    assert [first[f"longest: score {letter}"] for letter in "AB"] == [str(len(MARKUP)), ""]
+
+
+def test_ties_over_seeds_are_one_count_on_the_page_in_its_list_and_in_every_file(
+    tab, report, tmp_path, monkeypatch
+):
+    for seed, tied in enumerate([{0, 1, 2}, {2, 3}]):
+        answers = [
+            Answer(tuple(float(n not in tied and option == 0) for option in range(len(q.options))))
+            for n, q in enumerate(report.questions)
+        ]
+        about = report.runs[f"seed{seed}"].metrics
+        about = {key: about[key] for key in ("name", "data", "split", "config", "inputs")}
+        Predictions.from_answers(report.questions, answers, about).write(tmp_path / f"runs/{seed}")
+    monkeypatch.setattr(plots, "draw", lambda _: {})
+    write_report([tmp_path / "runs"], str(report.folder), "dev", tmp_path / "report.html")
+    assert json.loads((tmp_path / "report.json").read_text())["systems"]["ties"] == [4]
+    assert "& $4$ \\\\" in (tmp_path / "report_tables/accuracy.tex").read_text()
+    for page in opened(tab, report._replace(folder=tmp_path)):
+        ties = page.locator("#accuracy a[href*=tied]")
+        assert ties.inner_text() == "4"
+        ties.click()
+        assert shown(page) == 4

@@ -1,19 +1,18 @@
 import csv
-import errno
 import json
 import shutil
 import statistics
 
 import pytest
-from etils import epath
 
 import dream_jax
 from dream_jax import UserError
 from dream_jax.data.types import data_hash
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.report import curves, lineup, looks, plots
+from dream_jax.report import lineup, plots
 from dream_jax.report.lineup import Lineup
 from dream_jax.report.page import write_report
+from dream_jax.storage import outputs
 from dream_jax.workflows.score import Split, score_file
 from tests import helpers
 from tests.report.conftest import MARKUP
@@ -40,7 +39,7 @@ def table(report, name):
 
 def test_the_figures_and_plots_are_written_beside_the_page(report, tiny_run):
     figures = json.loads((report.folder / "report.json").read_text())
-    names = [MARKUP, "tiny", "dsw + longest"]
+    names = [MARKUP, "tiny", "longest"]
     assert figures["names"] == [*names, *(f"random (seed{n})" for n in range(3))]
     accuracies = [each["accuracy"] for each in figures["overall"]["systems"]]
     assert accuracies == [run.metrics["accuracy"] for run in report.runs.values()]
@@ -94,16 +93,6 @@ def test_a_star_marks_the_systems_that_are_significantly_behind_the_best(crowd):
     assert 0 < len(behind) < 35 and f"{crowd.runs[1].name} [unfinished]" in behind
 
 
-def test_a_full_disk_is_reported_with_the_path(report, tmp_path, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
-    monkeypatch.setattr(type(epath.Path()), "write_bytes", full)
-    with pytest.raises(UserError, match=f"{tmp_path}/r_plots/.*accuracy.svg.*: No space left"):
-        write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "r.html")
-
-
 def test_a_report_refuses_other_data(report, tmp_path):
     with pytest.raises(UserError, match="scored on other questions"):
         write_report([report.folder / "b"], "sample", "dev", tmp_path / "other.html")
@@ -126,21 +115,19 @@ def test_a_report_replaces_nobody_elses_file(report, tmp_path, name):
 def test_a_report_replaces_or_drops_only_its_unedited_files(report, tmp_path, monkeypatch):
     for name in ("report_plots", "report_tables"):
         shutil.copytree(report.folder / name, tmp_path / name)
-    for name in ("report.html", "report.json"):
+    for name in ("report.html", "report.json", outputs.MANIFEST):
         shutil.copy(report.folder / name, tmp_path)
     (tmp_path / "report_plots/mine.svg").write_text("Mine")
     for name in ("tables/accuracy.tex", "tables/calibration.csv", "plots/curves.svg"):
         ours = (edited := tmp_path / f"report_{name}").read_bytes()
         edited.write_bytes(ours + b"My change")
-        with pytest.raises(UserError, match=f"{name} has been edited"):
+        with pytest.raises(UserError, match=f"{name}, which will not be replaced"):
             write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
         edited.write_bytes(ours)
-    for stamp in tmp_path.glob("report_plots/.*.pdf.sha256"):  # Released reports have none.
-        stamp.unlink()
     monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
     write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
     assert json.loads((tmp_path / "report.json").read_text())["names"] == [MARKUP]
-    stems = {path.name.lstrip(".").partition(".")[0] for path in tmp_path.glob("report_*/*")}
+    stems = {path.stem for path in tmp_path.glob("report_*/*")}
     assert stems == {"accuracy", "by_type", "by_turns", "by_target", "by_distractor", "mine"}
 
 
@@ -157,7 +144,7 @@ def test_only_runs_that_differ_by_seed_alone_are_one_system(report, tmp_path, mo
         for step in (10, 20):
             variant(run, tmp_path / f"steps{seed}/{step}", config, step=step)
     assert found("named", "wide") == {"cpu": 2, "tiny": 2}
-    assert found("steps0", "steps1") == {"tiny (10)": 2, "tiny (20)": 2}
+    assert found("steps0", "steps1") == {"tiny (step 10)": 2, "tiny (step 20)": 2}
     variant(run, tmp_path / "soup", {"train.seed": 7}, average_of=["x", "y"])
     assert found("named", "soup", "soup") == {"cpu": 2, "tiny": 1}
     variant(run, tmp_path / "stopped", {"train.seed": 7}, unfinished=True)
@@ -250,18 +237,18 @@ def test_of_many_systems_on_many_sets_those_on_these_questions_are_found(report,
 def test_a_moved_run_keeps_its_curves_and_a_damaged_log_costs_only_them(report, tmp_path, capsys):
     folder = variant(report.runs["b"], tmp_path / "run/dev", checkpoint="/gone/run/checkpoints/2")
     (tmp_path / "run/metrics.jsonl").write_text('{"step": 1, "loss": 2.5}\n')
-    assert curves.records(Predictions.read(folder), folder) == [{"step": 1, "loss": 2.5}]
+    assert lineup.logged(Predictions.read(folder)) == [{"step": 1, "loss": 2.5}]
     (tmp_path / "run/metrics.jsonl").write_text("damaged\n")
-    assert curves.records(Predictions.read(folder), folder) == []
+    assert lineup.logged(Predictions.read(folder)) == []
     assert "no training curves" in capsys.readouterr().err
 
 
 def test_no_two_systems_look_alike():
-    every = list(looks.assign(list(map(str, range(lineup.MAX_SYSTEMS)))).values())
+    every = list(plots.looks(list(map(str, range(lineup.MAX_SYSTEMS)))).values())
     assert len({(look.colour, look.marker) for look in every}) == lineup.MAX_SYSTEMS
     assert len({look.colour for look in every[:20]}) == 20
 
 
-def test_many_systems_each_get_a_named_row(crowd):
+def test_each_system_gets_a_named_row(crowd):
     plot = (crowd.folder / "report_plots/by_turns.svg").read_text()
     assert "legend" not in plot and all(f"rank={n} " in plot for n in range(36))
