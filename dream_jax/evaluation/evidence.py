@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from dream_jax.data.extra_lists import columns_for
+from dream_jax.data.option_order import columns_for
 from dream_jax.data.types import Answer, Dialogue, Question
 from dream_jax.errors import UserError
 

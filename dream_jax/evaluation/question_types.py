@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz import fuzz, utils
 
-from dream_jax.data.annotations import Annotations
-from dream_jax.data.types import Question
+from dream_jax.data.types import Annotations, Question
 
 CONFUSING_DEFINITION = (
     "A wrong option has a higher fuzzy score against the dialogue than the right one. The score is "

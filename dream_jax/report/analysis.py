@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dream_jax.data.annotations import Annotations
-from dream_jax.data.types import Question, data_hash
+from dream_jax.data.types import Annotations, Question, data_hash
 from dream_jax.evaluation import paper, question_types
 from dream_jax.evaluation.comparison import FLAGS, Comparison, compare, over_seeds
 from dream_jax.evaluation.predictions import Predictions

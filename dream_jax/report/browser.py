@@ -13,14 +13,13 @@ from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.tables import NOT_TAKEN_AS_TEXT
 from dream_jax.lexical import scorer
-from dream_jax.lexical.views import views
 from dream_jax.report.analysis import Groups
 from dream_jax.report.lineup import Lineup
 
 
 def matched_windows(questions: Sequence[Question]) -> list[list[list[tuple[bool, str]]]]:
     """For each option, the words that gave its sliding-window score, in runs that match or not."""
-    problems = views(questions, focused=False).problems
+    problems = scorer.views(questions, focused=False).problems
     found = scorer.match(problems)
 
     def window(n: int, option: int) -> list[tuple[bool, str]]:
