@@ -4,14 +4,13 @@ import datetime
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import AddedToken, Tokenizer
 
 from dream_jax.errors import UserError
 from dream_jax.prompting.tokens import Tokeniser
-from dream_jax.storage import hub
 
 # Some templates write today's date, which would change the scores from day to day. This is the
 # date that Llama 3's falls back on.
@@ -22,15 +21,14 @@ _THOUGHT = re.compile(r"[<\[][^\s<>\[\]]*(?:think|thought|reason)[^\s<>\[\]]*[>\
 _MESSAGE = re.compile("\ufdd0([0-9]+)\ufdd0")  # Unicode keeps these characters for private marks.
 
 
-def read_chat(model: hub.ModelFiles) -> dict[str, str]:
-    """The template, the special tokens that it may name, and any `thought_ending`."""
-    settings = model.tokenizer_settings()
+def read_chat(settings: Mapping[str, Any], model_name: str) -> dict[str, str]:
+    """From a tokenizer's settings: the template, its special tokens, and any `thought_ending`."""
     template = settings.get("chat_template")
     if isinstance(template, list):
         template = {each.get("name"): each.get("template") for each in template}.get("default")
     if not isinstance(template, str):
         raise UserError(
-            f"{model.name} has no chat template, as is usual for a base model. Name its Instruct "
+            f"{model_name} has no chat template, as is usual for a base model. Name its Instruct "
             "version, or set config.model.prompt=text."
         )
     tokens = {
@@ -39,7 +37,7 @@ def read_chat(model: hub.ModelFiles) -> dict[str, str]:
         if key.endswith("_token")
     }
     chat = {key: x for key, x in tokens.items() if isinstance(x, str)} | {"chat_template": template}
-    if _THOUGHT.search(template) and (ending := _thought_ending(chat, model.name)):
+    if _THOUGHT.search(template) and (ending := _thought_ending(chat, model_name)):
         chat["thought_ending"] = ending
     return chat
 

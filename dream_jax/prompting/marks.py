@@ -1,18 +1,46 @@
-"""Per-token fields. Each marks tokens with small ids, and each id has a trained embedding."""
+"""What tokens carry beside their ids: fields, which have trained embeddings, and plain numbers."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from dream_jax.config import Config
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
 from dream_jax.data.speakers import GENDERS
 from dream_jax.data.types import Dialogue, Question
 from dream_jax.errors import UserError
-from dream_jax.prompting.pieces import Piece
+from dream_jax.prompting.prompts import Settings
+
+Kind = Literal["turn", "question", "option"]
 
 TARGET, REST = 1, 2
 _ROLES = ("man", "woman", "first", "second", "other")
+
+
+class Piece(NamedTuple):
+    """A turn, the question or an option, with the prompt's words around it, and after any cut."""
+
+    kind: Kind
+    number: int  # Of the turn or the option, from 0.
+    ids: Sequence[int]
+    tokenizer: Tokenizer
+
+    def decoded(self) -> tuple[str, list[tuple[int, int]]]:
+        """The text, and each token's start and end in it. A special token has no text."""
+        stream, text, waiting = DecodeStream(), "", 0
+        offsets: list[tuple[int, int]] = []
+        for token in self.ids:
+            is_special = not self.tokenizer.decode([token], skip_special_tokens=True)
+            step = "" if is_special else stream.step(self.tokenizer, token)
+            waiting += 1
+            if step is not None:  # The tokens that hold one character's bytes all span it.
+                offsets += [(len(text), len(text) + len(step))] * waiting
+                text += step
+                waiting = 0
+        return text, offsets + [(len(text), len(text))] * waiting
 
 
 class TokenField(NamedTuple):
@@ -53,6 +81,39 @@ class TokenField(NamedTuple):
         return list(map(of, pieces))
 
 
+class Input(NamedTuple):
+    """A turn's or an option's number is on its own tokens, and a question's on its options' too.
+
+    Two questions share their dialogue's tokens only if they give its turns the same numbers.
+    """
+
+    per: Kind
+    read: Callable[[Question], Any]  # A number, or a list of one for each turn or option.
+
+    def values(self, name: str, question: Question, pieces: Sequence[Piece]) -> list[list[float]]:
+        """For each piece, each token's number."""
+        if self.per not in get_args(Kind):
+            raise UserError(f"The input '{name}' must be per turn, question or option.")
+        counts = {"turn": len(question.dialogue.turns), "option": len(question.options)}
+        given, count = self.read(question), counts.get(self.per, 1)
+        try:
+            numbers = [float(each) for each in ([given] if self.per == "question" else given)]
+        except (TypeError, ValueError):
+            numbers = [math.nan]
+        if len(numbers) != count or not all(map(math.isfinite, numbers)):
+            raise UserError(
+                f"In {question}, the input '{name}' gives {given!r:.80}, and needs {count} finite "
+                f"number(s), one for each {self.per}."
+            )
+
+        def number(piece: Piece) -> float:
+            if self.per == "question":
+                return 0 if piece.kind == "turn" else numbers[0]
+            return numbers[piece.number] if piece.kind == self.per else 0
+
+        return [[number(piece)] * len(piece.ids) for piece in pieces]
+
+
 def _target_or_rest(question: Question, turn: int) -> int:
     return TARGET if question.target in (None, question.dialogue.turns[turn].speaker) else REST
 
@@ -83,7 +144,7 @@ SPEAKER_METHODS = {
 }
 
 
-def marked_fields(config: Config) -> dict[str, TokenField]:
+def marked_fields(config: Settings) -> dict[str, TokenField]:
     """The fields that have an array in each batch, under their names."""
     model = config.model
     own = {"speakers": SPEAKER_METHODS[model.speaker_method]} if model.speaker_embedding else {}
@@ -98,7 +159,7 @@ def marked_fields(config: Config) -> dict[str, TokenField]:
     return own | added
 
 
-def token_fields(config: Config) -> dict[str, TokenField]:
+def token_fields(config: Settings) -> dict[str, TokenField]:
     """The fields that also have a table among the parameters, under their names."""
     fields = marked_fields(config)
     if config.model.speaker_embedding and config.model.speaker_method == "trees_only":

@@ -4,14 +4,40 @@ import dataclasses
 import string
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from dream_jax.config import Config, ModelConfig
+from tokenizers import Tokenizer
+
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.prompting.tokens import Texts
 
+ADDED_NAMES = ("[start]", "[delimiter]", "[end]")
 _SPELLED = {"M": "Man", "W": "Woman", "F": "Woman"}
+
+
+class Settings(Protocol):
+    """What is read here of a `Config`."""
+
+    model: Any
+    train: Any
+    hide_dialogue: bool
+
+    def added(self, table: str) -> dict[str, Any]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class TextModel:
+    """What is read here of a `Backbone`."""
+
+    name: str
+    revision: str
+    architecture: Any  # Its `vocabulary`, its `context`, and whether it is `causal`.
+    tokenizer: Tokenizer
+    _: dataclasses.KW_ONLY
+    whole_text: bool = True  # False tokenises each turn, question and option alone.
+    chat: dict[str, str] | None = None  # From chat.py, if the prompt needs it.
+    shots: dict[str, Any] | None = None  # As JSON, if there are any.
 
 
 class Prompt(NamedTuple):
@@ -33,12 +59,12 @@ PROMPTS = {
 }
 
 
-def prompt_of(config: Config) -> Prompt:
+def prompt_of(config: Settings) -> Prompt:
     name, table = config.model.prompt, PROMPTS | config.added("prompts")
     if name not in table:
         raise unknown_name("model.prompt", name, table)
     if not isinstance(table[name], Prompt):
-        raise UserError(f"The prompt '{name}' must be a dream_jax.prompting.prompts.Prompt.")
+        raise UserError(f"The prompt '{name}' must be a dream_jax.Prompt.")
     if table[name].added_tokens and config.model.shots:
         raise UserError(
             f"Shots are plain text, and the prompt '{name}' is not. Set config.model.prompt to "
@@ -47,11 +73,20 @@ def prompt_of(config: Config) -> Prompt:
     return table[name]
 
 
+def shot_questions(stored: dict[str, Any] | None) -> list[Question]:
+    shots = []
+    for each in stored["questions"] if stored else []:
+        turns = tuple(Turn(**turn) for turn in each["dialogue"]["turns"])
+        dialogue = Dialogue(each["dialogue"]["id"], turns)
+        shots.append(Question(**each | {"dialogue": dialogue, "options": tuple(each["options"])}))
+    return shots
+
+
 class Wording(NamedTuple):
     """Writes a prompt out as text."""
 
     prompt: Prompt
-    config: ModelConfig
+    config: Any  # The `model` section.
     shots: Sequence[Question]
     # What stands before, between and after the messages: each shot and its answer, then the
     # question. A chat template fills these.
@@ -74,10 +109,9 @@ class Wording(NamedTuple):
         blank = Question(Dialogue("1", turns), 0, "{question}", ("{option}", "{rival}"), 0, None)
         opening = self._replace(shots=[blank] if self.shots else []).opening()
         texts = self.texts(blank)
-        pieces = "".join([opening, *self.turns(blank.dialogue)]), texts.question, texts.options[0]
-        return ("[start]{}{}[delimiter]{}[end]" if self.prompt.added_tokens else "{}{}{}").format(
-            *pieces
-        )
+        start, delimiter, end = ADDED_NAMES if self.prompt.added_tokens else ("", "", "")
+        said = "".join(self.turns(blank.dialogue))
+        return start + opening + said + texts.question + delimiter + texts.options[0] + end
 
     def turns(self, dialogue: Dialogue) -> list[str]:
         turns = _spelled(dialogue.turns) if self.config.spell_speakers else dialogue.turns

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dream_jax.config import Config
 from dream_jax.data import leaks, sources
-from dream_jax.data.types import Dialogue, Question, Turn
+from dream_jax.data.types import Dialogue, Question
 from dream_jax.errors import UserError
+from dream_jax.prompting.prompts import Settings
 
 
-def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any] | None:
+def drawn_shots(config: Settings, stored: dict[str, Any] | None) -> dict[str, Any] | None:
     """The shots as JSON. Those stored for the same settings stand, and need no data."""
     count, source = config.model.shots, config.model.shots_from
     settings = {"shots": count, "shots_from": source, "seed": config.train.seed}
@@ -40,15 +40,6 @@ def drawn_shots(config: Config, stored: dict[str, Any] | None) -> dict[str, Any]
         )
     shots = [dataclasses.asdict(dataclasses.replace(each, extra={})) for each in unseen[:count]]
     return {"settings": settings, "questions": shots}
-
-
-def shot_questions(stored: dict[str, Any] | None) -> list[Question]:
-    shots = []
-    for each in stored["questions"] if stored else []:
-        turns = tuple(Turn(**turn) for turn in each["dialogue"]["turns"])
-        dialogue = Dialogue(each["dialogue"]["id"], turns)
-        shots.append(Question(**each | {"dialogue": dialogue, "options": tuple(each["options"])}))
-    return shots
 
 
 def refuse_repeats(shots: Sequence[Question], questions: Sequence[Question]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
@@ -85,6 +85,10 @@ class ModelFiles:
         adapter = adapters.Adapter(self.name, files.read_json(settings), dict(_read([factors])))
         return adapter.applied(self.base.tensors(), self.config())
 
+    def stored(self, names: Container[str]) -> list[np.ndarray]:
+        """Those of these tensors that the weights hold, before any adapter."""
+        return [file.get_tensor(name) for name, file in _opened(self.shards()) if name in names]
+
     def small_files(self) -> list[epath.Path]:
         """All else that is ever read, in a fixed order."""
         own = [path for name in _SMALL if (path := self.folder / name).exists()]
@@ -100,15 +104,19 @@ class ModelFiles:
         return self.folder / name
 
 
-def _read(paths: Sequence[epath.Path]) -> Iterator[tuple[str, np.ndarray]]:
+def _opened(paths: Sequence[epath.Path]) -> Iterator[tuple[str, Any]]:
+    """Each tensor's name, with its open file."""
     for path in paths:
         try:
             # Mapped into memory instead, the whole file would stay resident.
             with safe_open(path, framework="numpy", backend="pread") as file:
-                for name in file.keys():  # noqa: SIM118  It is no dict.
-                    yield name, file.get_tensor(name)
+                yield from ((name, file) for name in file.keys())  # noqa: SIM118  It is no dict.
         except SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
+
+
+def _read(paths: Sequence[epath.Path]) -> Iterator[tuple[str, np.ndarray]]:
+    return ((name, file.get_tensor(name)) for name, file in _opened(paths))
 
 
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:

@@ -1,11 +1,12 @@
 """Writes a Hugging Face model folder, which may take the place of one that we wrote before."""
 
 import contextlib
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -17,91 +18,69 @@ from dream_jax.storage import files, outputs
 
 RECORD = "dream_jax.json"
 
-_README = "README.md"
-_SCRATCH = ".dream_jax-unfinished-"
+_KIND, _SCRATCH = "export", ".dream_jax-unfinished-"
 # What we write, or transformers would read in its place.
 _MODEL_FILE = re.compile(
-    r"(adapter_|generation_|tokenizer_)?config\.json|(tokenizer|special_tokens_map)\.json"
+    r"(adapter_|generation_|tokenizer_)?config\.json|(tokenizer|special_tokens_map|dream_jax)\.json"
     r"|chat_template\.jinja|(head|model|adapter_model).*\.safetensors.*|(score|speakers)\.py"
 )
-_MARKS_A_MODEL = ("config.json", "adapter_config.json")  # The first to go, and the last to come.
+
+
+class Staged(NamedTuple):
+    scratch: epath.Path
+    contents: dict[str, outputs.Content]  # By the name that each file will have.
+
+    def add_json(self, name: str, value: Any) -> None:
+        self.contents[name] = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+    def add_tensors(self, name: str, tensors: dict[str, np.ndarray]) -> None:
+        self.contents[name] = path = self.scratch / name
+        try:
+            save_file(tensors, path, metadata={"format": "pt"})
+        except SafetensorError as error:  # It reports a full disk as an error of its own.
+            raise OSError(str(error)) from error
+        (usual := self.scratch / "usual").touch()
+        os.chmod(path, os.stat(usual).st_mode)  # safetensors would let only the owner read it.
+
+    def add_shards(self, tensors: Iterable[tuple[str, np.ndarray]], limit: int) -> None:
+        """Holds one file's tensors at a time: at most `limit` bytes, or one larger tensor."""
+        held: dict[str, np.ndarray] = {}
+        shard_of, count, total = {}, 1, 0
+        for name, tensor in tensors:
+            if held and tensor.nbytes + sum(each.nbytes for each in held.values()) > limit:
+                self.add_tensors(str(count), held)
+                held.clear()
+                count += 1
+            held[name], shard_of[name] = tensor, count
+            total += tensor.nbytes
+        self.add_tensors(str(count) if count > 1 else "model.safetensors", held)
+        if count > 1:
+            names = {n: f"model-{n:05}-of-{count:05}.safetensors" for n in range(1, count + 1)}
+            self.contents.update({name: self.contents.pop(str(n)) for n, name in names.items()})
+            weight_map = {name: names[n] for name, n in shard_of.items()}
+            index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+            self.add_json("model.safetensors.index.json", index)
 
 
 @contextlib.contextmanager
-def replacing(folder: epath.Path, record: dict[str, Any]) -> Iterator[epath.Path]:
-    """Yields a scratch folder, whose files take the earlier model's place once all are whole."""
-    earlier = _earlier_files(folder)
-    outputs.claim_folder(folder)
-    with files.writing(folder):
-        for left_by_a_crash in folder.glob(f"{_SCRATCH}*"):
-            left_by_a_crash.rmtree()
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as name:
-            yield (scratch := epath.Path(name))
-            if (folder / _README).exists() and folder / _README not in earlier:
-                (scratch / _README).unlink(missing_ok=True)  # The user's own stays.
-            hashes = {path.name: files.sha256(path) for path in sorted(scratch.iterdir())}
-            files.write_json(scratch / RECORD, record | {"files": hashes})
-            for path in sorted(earlier, key=lambda path: path.name not in _MARKS_A_MODEL):
-                path.unlink()
-            for each in [RECORD, *sorted(hashes, key=lambda each: each in _MARKS_A_MODEL)]:
-                (scratch / each).replace(folder / each)
-
-
-def _earlier_files(folder: epath.Path) -> list[epath.Path]:
-    """Known by their hashes, since people go on training a model and save it over its files."""
-    present = [path for path in files.children(folder) if not path.name.startswith(_SCRATCH)]
-    hashes: dict[str, str] = {}
-    if (folder / RECORD).is_file():
-        outputs.check_ours(folder / RECORD, "export")
-        hashes = files.read_json(folder / RECORD).get("files", {})
-    if present and not hashes:
+def replacing(folder: epath.Path) -> Iterator[Staged]:
+    """The staged files take the earlier model's place once all are whole."""
+    present = [path.name for path in files.children(folder) if not path.name.startswith(".")]
+    with contextlib.suppress(UserError, LookupError, TypeError):  # Format 3 lists its own hashes.
+        hashes = files.read_json(folder / RECORD)["files"]
+        outputs.adopt(folder, _KIND, hashes | {RECORD: files.sha256(folder / RECORD)})
+    if present and not any(outputs.is_ours(folder, _KIND, name) for name in present):
         raise UserError(f"{folder} holds other files. Name a new or empty folder.")
-    earlier = []
-    for path in present:
-        if path.is_file() and path.name in hashes and hashes[path.name] == files.sha256(path):
-            earlier.append(path)
-        elif _MODEL_FILE.fullmatch(path.name):
-            raise UserError(
-                f"{path} is not as export wrote it, so it will not be replaced. Move it, or name "
-                "another folder."
-            )
-    return earlier
-
-
-def write_tensors(path: epath.Path, tensors: dict[str, np.ndarray]) -> None:
-    path.touch()
-    mode = os.stat(path).st_mode  # safetensors would let only the owner read it.
-    try:
-        save_file(tensors, path, metadata={"format": "pt"})
-    except SafetensorError as error:  # It reports a full disk as an error of its own.
-        raise OSError(str(error)) from error
-    os.chmod(path, mode)
-
-
-def write_shards(folder: epath.Path, tensors: Iterable[tuple[str, np.ndarray]], limit: int) -> None:
-    """Holds one file's tensors at a time: at most `limit` bytes, or one larger tensor."""
-    shards: list[list[str]] = []
-    held: dict[str, np.ndarray] = {}
-    total = 0
-
-    def flush() -> None:
-        write_tensors(folder / str(len(shards)), held)
-        shards.append(list(held))
-        held.clear()
-
-    for name, tensor in tensors:
-        if held and tensor.nbytes + sum(each.nbytes for each in held.values()) > limit:
-            flush()
-        held[name], total = tensor, total + tensor.nbytes
-    flush()
-
-    if len(shards) == 1:
-        (folder / "0").replace(folder / "model.safetensors")
-        return
-    weight_map: dict[str, str] = {}
-    for n, names in enumerate(shards):
-        file = f"model-{n + 1:05}-of-{len(shards):05}.safetensors"
-        (folder / str(n)).replace(folder / file)
-        weight_map |= dict.fromkeys(names, file)
-    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
-    files.write_json(folder / "model.safetensors.index.json", index)
+    earlier = list(filter(_MODEL_FILE.fullmatch, present))
+    outputs.reserve(folder, _KIND, earlier)
+    with files.writing(folder):
+        for path in folder.iterdir():
+            if path.name.startswith(_SCRATCH):  # Left by a crash.
+                path.rmtree()
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
+            yield Staged(epath.Path(scratch), contents := dict.fromkeys(earlier))
+            if "README.md" in present and not outputs.is_ours(folder, _KIND, "README.md"):
+                del contents["README.md"]  # The user's own stays.
+            # What marks a folder as a model is the first to go, and the last to come.
+            names = sorted(contents, key=lambda x: x in ("config.json", "adapter_config.json"))
+            outputs.write(folder, _KIND, {name: contents[name] for name in names})

@@ -1,13 +1,11 @@
 """Parameters' first values, and their Hugging Face names in both directions."""
 
-import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from dream_jax.errors import UserError
 from dream_jax.transformer.traits import Architecture
@@ -93,39 +91,22 @@ def pretrained_values(
         raise UserError(f"{model_name} lacks {len(sources)} tensors, such as {min(sources)}.")
 
 
-def _table_name(arch: Architecture) -> str:
+def table_name(arch: Architecture) -> str:
     return next(f"{name}.weight" for name, ours in arch.names.tables.items() if ours == "tokens")
 
 
 def _with_one_table(tensors: Tensors, arch: Architecture) -> Iterator[tuple[str, np.ndarray]]:
     """A tied model's file may hold its table under either name, or under both."""
-    table, head, found = _table_name(arch), None, False
+    table, head, found = table_name(arch), None, False
     for name, tensor in tensors:
-        found |= name.removeprefix(arch.names.prefix) == table
+        if name.removeprefix(arch.names.prefix) == table:
+            head, found = None, True
         if name != HEAD:
             yield name, tensor
-        head = None if found else tensor if name == HEAD else head
+        elif not found:
+            head = tensor
     if head is not None:
         yield table, head
-
-
-def has_own_head(paths: Iterable[os.PathLike[str]], arch: Architecture) -> bool:
-    """Whether the files hold an output table that differs from their input table."""
-    places = {}
-    try:
-        for path in paths:
-            with safe_open(path, "numpy") as file:
-                for name in file.keys():  # noqa: SIM118  It is no dict.
-                    places[name.removeprefix(arch.names.prefix)] = path, name
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
-    if not {HEAD, _table_name(arch)} <= places.keys():
-        return False
-    tables = []
-    for path, name in (places[HEAD], places[_table_name(arch)]):
-        with safe_open(path, "numpy") as file:
-            tables.append(file.get_tensor(name))
-    return not np.array_equal(*tables)
 
 
 def _with_added_rows(table_VD: np.ndarray, name: str, rows: int, seed: int) -> np.ndarray:

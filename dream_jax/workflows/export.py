@@ -7,25 +7,47 @@ needed a mesh to train needs none here.
 import itertools
 import math
 import os
-from collections.abc import Iterator
+import re
+from importlib import resources
 from typing import Any
 
 import numpy as np
 import scipy.linalg
-from etils import epath
 
 from dream_jax import systems
+from dream_jax.choice.backbone import BUILT_IN, Backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.config import flatten
+from dream_jax.console import warn
 from dream_jax.errors import UserError
-from dream_jax.prompting.backbone import BUILT_IN
 from dream_jax.storage import adapters, files, hub, model_folder, runs
 from dream_jax.training.streaming import trained_values
 from dream_jax.transformer.narrow import Int8
-from dream_jax.transformer.weights import hugging_face_names, streamed_tensors
-from dream_jax.workflows import export_texts
+from dream_jax.transformer.weights import Tensors, hugging_face_names, streamed_tensors
+
+FORMAT_VERSION = 4
 
 _SHARD_BYTES = 2**28
 _MAX_SHARDS = 100  # About. A very large model has larger shards instead of more.
+_ROLES = ("bos", "eos", "pad", "unk")
+_README = """\
+# A multiple-choice reader on {backbone}
+
+This is {what}, trained by dream_jax.
+
+    pip install torch transformers{peft}
+    python score.py QUESTIONS.jsonl
+
+Each line of the file is one question:
+
+    {{"dialogue": ["M: Tea?", "W: Coffee, please."], "question": "What does the woman want?", \
+"choice": ["Tea.", "Coffee."]}}
+
+For each, `score.py` prints a JSON list with the options' scores, and the highest is the answer.
+They are the scores of `dream-jax evaluate` in float32, with the options in their given order. The
+network alone gives other scores, since the head in `head.safetensors` is part of them.
+`dream_text/` turns a question into tokens, by the run's config and prompt in `dream_jax.json`.
+"""
 
 Values = dict[str, np.ndarray]
 
@@ -44,27 +66,25 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = 
     if adapter and (why_not := _more_than_an_adapter(learner)):
         raise UserError(f"An adapter cannot hold this model: {why_not}. Leave out --adapter.")
 
-    with model_folder.replacing(folder, export_texts.record(learner)) as scratch:
+    with model_folder.replacing(folder) as staged:
         write = _write_adapter if adapter else _write_merged
-        small = write(scratch, learner, trained_values(checkpoint, learner))
+        small = write(staged, learner, trained_values(checkpoint, learner))
         extras = {name: x for name, x in small.items() if name in learner.own_values}
         if "head" in extras:
             extras["head"] = extras["head"] * np.float32(config.model.head_scale)
-        model_folder.write_tensors(scratch / "head.safetensors", extras)
-        files.write_text(scratch / "tokenizer.json", backbone.tokenizer.to_str())
-        for name, settings in export_texts.text_settings(backbone).items():
-            files.write_json(scratch / name, settings)
-        for name, text in export_texts.scripts(backbone, adapter).items():
-            files.write_text(scratch / name, text)
+        staged.add_tensors("head.safetensors", extras)
+        staged.add_json(model_folder.RECORD, _record(learner))
+        for name, settings in _text_settings(backbone).items():
+            staged.add_json(name, settings)
+        staged.contents["tokenizer.json"] = backbone.tokenizer.to_str()
+        staged.contents.update(_scripts(backbone, adapter))
 
 
-def _write_merged(
-    folder: epath.Path, learner: ChoiceLearner, trained: Iterator[tuple[str, np.ndarray]]
-) -> Values:
+def _write_merged(staged: model_folder.Staged, learner: ChoiceLearner, trained: Tensors) -> Values:
     """Returns the trained parameters that are no part of the language model."""
     model, shapes, small = learner.config.model, learner.shapes, {}
 
-    def merged() -> Iterator[tuple[str, np.ndarray]]:
+    def merged() -> Tensors:
         for name, value in trained:
             if name in learner.own_values or ".lora_" in name:
                 small[name] = value
@@ -85,9 +105,8 @@ def _write_merged(
     tensors = streamed_tensors(merged(), learner.backbone.architecture, shapes)
     if learner.pooler:
         tensors = itertools.chain(tensors, learner.pooler.tensors(small))
-    model_folder.write_shards(folder, tensors, limit)
-    config = export_texts.model_config(learner.backbone, shapes["tokens"][0])
-    files.write_json(folder / "config.json", config)
+    staged.add_shards(tensors, limit)
+    staged.add_json("config.json", _model_config(learner.backbone, shapes["tokens"][0]))
     return small
 
 
@@ -108,9 +127,7 @@ def _more_than_an_adapter(learner: ChoiceLearner) -> str:
     return ""
 
 
-def _write_adapter(
-    folder: epath.Path, learner: ChoiceLearner, trained: Iterator[tuple[str, np.ndarray]]
-) -> Values:
+def _write_adapter(staged: model_folder.Staged, learner: ChoiceLearner, trained: Tensors) -> Values:
     """GPT-2's queries, keys and values share a matrix, whose update then has thrice the rank."""
     model, backbone, values = learner.config.model, learner.backbone, dict(trained)
     names, factors, widths = backbone.architecture.names, {}, {}
@@ -138,6 +155,111 @@ def _write_adapter(
     if learner.pooler:  # PEFT has no task for multiple choice.
         settings |= {"task_type": None, "modules_to_save": learner.pooler.modules}
         factors |= {adapters.PREFIX + name: x for name, x in learner.pooler.tensors(values)}
-    model_folder.write_tensors(folder / adapters.WEIGHTS, factors)
-    files.write_json(folder / adapters.CONFIG, settings)
+    staged.add_tensors(adapters.WEIGHTS, factors)
+    staged.add_json(adapters.CONFIG, settings)
     return values
+
+
+def _model_config(backbone: Backbone, rows: int) -> dict[str, Any]:
+    # transformers loads every tensor in this type, and only float32 keeps the trained ones whole.
+    config: dict[str, Any] = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
+    config["vocab_size"] = rows
+    if not backbone.architecture.causal:  # They describe the head that it had.
+        return {k: x for k, x in config.items() if not re.search("label|architectures", k)}
+    # transformers 4 does not read `rope_parameters`, and would silently use its default base.
+    if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
+        if "rope_theta" in (near := rope.get("sliding_attention") or {}):
+            config["rope_local_base_freq"] = near["rope_theta"]
+        rope = rope.get("full_attention") or rope
+        config |= {key: rope[key] for key in rope.keys() & {"rope_theta"}}
+        if rope.get("rope_type", rope.get("type", "default")) != "default":
+            config["rope_scaling"] = {key: x for key, x in rope.items() if key != "rope_theta"}
+    return config
+
+
+def _text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
+    """tokenizer_config.json and generation_config.json."""
+    own, generation = backbone.text_settings or _read_again(backbone)
+    added = backbone.tokenizer.get_added_tokens_decoder()
+    special = {n: token.content for n, token in added.items() if token.special}
+    ids = {f"{role}_token_id": backbone.config.get(f"{role}_token_id") for role in _ROLES}
+    # Some tokenizers, such as GPT-2's, leave their special tokens to their class's defaults.
+    found: dict[str, Any]
+    found = {key.removesuffix("_id"): special.get(x) for key, x in ids.items() if type(x) is int}
+    unknown = getattr(backbone.tokenizer.model, "unk_token", None)
+    is_gpt2 = backbone.config["model_type"] == "gpt2"
+    found["unk_token"] = found.get("eos_token") if is_gpt2 else unknown
+    found |= own | (backbone.chat or {})
+
+    def content(token: Any) -> str | None:
+        """Naming a token that the tokenizer lacks would add it, beyond the model's table."""
+        text = token.get("content") if isinstance(token, dict) else token
+        is_known = isinstance(text, str) and backbone.tokenizer.token_to_id(text) is not None
+        return text if is_known else None
+
+    settings = {key: content(x) for key, x in found.items() if key.endswith("_token")}
+    # transformers 5 saves this list under a key that stops version 4.
+    others = found.get("additional_special_tokens") or found.get("extra_special_tokens") or []
+    segments = ["token_type_ids"] if backbone.architecture.segments > 1 else []
+    kept = ("chat_template", "model_max_length", "padding_side", "clean_up_tokenization_spaces")
+    return {
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", *segments, "attention_mask"],
+            "additional_special_tokens": list(filter(None, map(content, others))),
+            **{key: x for key, x in settings.items() if x},
+            **{key: found[key] for key in kept if key in found},
+        },
+        "generation_config.json": generation or {k: x for k, x in ids.items() if x is not None},
+    }
+
+
+def _read_again(backbone: Backbone) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For a checkpoint that does not carry them."""
+    if backbone.name in BUILT_IN:
+        return {}, {}
+    try:
+        model = hub.find_model(backbone.name, backbone.revision, weights=False)
+    except UserError as error:
+        warn(f"{error} So the export has only the special tokens that the checkpoint names.")
+        return {}, {}
+    return model.tokenizer_settings(), model.generation_settings()
+
+
+def _record(learner: ChoiceLearner) -> dict[str, Any]:
+    backbone, config = learner.backbone, learner.config
+    arch, heads = backbone.architecture, config.added("heads").items()
+    needs = [f"field {name}" for name in config.added("fields")]
+    needs += [f"head {x}" for x, head in heads if head.score or x in ("linear", "likelihood")]
+    needs += [f"prompt {name}" for name in config.added("prompts") if name == config.model.prompt]
+    return {
+        "format_version": FORMAT_VERSION,
+        "added_token_ids": list(range(arch.vocabulary, learner.shapes["tokens"][0])),
+        "needs_plugins": ", ".join(needs),
+        "backbone": _some(backbone, "name", "revision", "whole_text", "chat", "shots"),
+        "architecture": _some(arch, "vocabulary", "context", "causal", "norm_epsilon"),
+        "resources": learner.resources,
+        "config": flatten(config),
+    }
+
+
+def _some(owner: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}
+
+
+def _scripts(backbone: Backbone, adapter: bool) -> dict[str, str]:
+    """score.py, and a copy of each module that it imports, in a package of another name."""
+    what = "a LoRA adapter for PEFT" if adapter else "a model for transformers"
+    peft = " peft" if adapter else ""
+    found = {"README.md": _README.format(backbone=backbone.name, what=what, peft=peft)}
+    package, waiting = resources.files("dream_jax"), {"score.py": "workflows/exported_score.py"}
+    while waiting:
+        name, path = waiting.popitem()
+        source = (package / path).read_text(encoding="utf-8")
+        found[name] = source.replace("from dream_jax.", "from dream_text.")
+        for module, names in re.findall(r"from dream_jax\.(\S+) import (.*)", source):
+            for each in [module, *(f"{module}.{x}" for x in names.split(", "))]:
+                file = each.replace(".", "/") + ".py"
+                if (package / file).is_file() and f"dream_text/{file}" not in found:
+                    waiting[f"dream_text/{file}"] = file
+    return found

@@ -8,10 +8,10 @@ import pytest
 from tokenizers import processors
 
 import dream_jax
+from dream_jax.choice.backbone import tiny_tokenizer
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
-from dream_jax.prompting.backbone import tiny_tokenizer
 from dream_jax.storage.runs import find_checkpoint
 from dream_jax.systems import new_learner
 from dream_jax.transformer.weights import hugging_face_tensors

@@ -12,7 +12,7 @@ def before_the_option(folder, opening):
         "Reason inside <think>.{% for m in messages %}[{{ m.role }}] {{ m.content }}.{% endfor %}"
         "{% if add_generation_prompt %}[assistant] " + opening + "{% endif %}"
     )
-    chat = read_chat(hub.find_model(str(folder)))
+    chat = read_chat(hub.find_model(str(folder)).tokenizer_settings(), "mine")
     return chat_frames(chat, 1, "mine")[-1].removeprefix(".[assistant] ")
 
 

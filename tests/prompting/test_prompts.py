@@ -155,9 +155,12 @@ def test_a_template_is_found_wherever_transformers_saves_it(contents, tmp_path):
     model = hub.find_model(str(tmp_path), "", weights=False)
     if "chat_template" not in contents:
         with pytest.raises(UserError, match="no chat template"):
-            read_chat(model)
+            read_chat(model.tokenizer_settings(), "mine")
         (tmp_path / "chat_template.jinja").write_text("T")
-    assert read_chat(model) == {"chat_template": "T", "bos_token": "<s>"}
+    assert read_chat(model.tokenizer_settings(), "mine") == {
+        "chat_template": "T",
+        "bos_token": "<s>",
+    }
 
 
 @pytest.mark.parametrize(

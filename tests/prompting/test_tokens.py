@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 import dream_jax
+from dream_jax.choice.backbone import Backbone, load_backbone
 from dream_jax.choice.packing import PackedTrees
 from dream_jax.data.types import without_dialogues
 from dream_jax.errors import UserError
-from dream_jax.prompting.backbone import Backbone, load_backbone
 from dream_jax.prompting.prompter import Prompter
 from tests import helpers
 

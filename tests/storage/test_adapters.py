@@ -5,8 +5,8 @@ import json
 import pytest
 
 import dream_jax
+from dream_jax.choice.backbone import weights_hash
 from dream_jax.errors import UserError
-from dream_jax.prompting.backbone import weights_hash
 from dream_jax.storage import hub
 from tests import helpers
 from tests.decoder.random_models import (

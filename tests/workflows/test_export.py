@@ -1,16 +1,17 @@
 """The export's files. test_export_scores.py compares what they compute."""
 
 import json
+import re
 import shutil
+import sys
 import weakref
-from unittest.mock import ANY
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files, hub, model_folder
+from dream_jax.storage import files, hub, model_folder, outputs
 from dream_jax.storage.runs import Checkpoint, find_checkpoint
 from dream_jax.training import streaming
 from dream_jax.workflows import export as exporting
@@ -24,7 +25,8 @@ def checkpoint(tiny_run):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    paths = (path for path in folder.rglob("*") if path.name != outputs.MANIFEST)
+    return {str(x.relative_to(folder)): x.is_file() and x.read_bytes() for x in paths}
 
 
 def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
@@ -35,7 +37,7 @@ def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
     saved = helpers.saved_arrays(checkpoint.path)
     assert np.array_equal(whole["transformer.wte.weight"], saved["params/tokens"])
     assert len(saved["params/tokens"]) == json.loads(first["config.json"])["vocab_size"] == 1027
-    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
+    assert len({path.stat().st_mode for path in tmp_path.glob("*.*")}) == 1
 
     (tmp_path / "README.md").write_text("Mine.")
     (tmp_path / ".dream_jax-unfinished-killed").mkdir()
@@ -48,7 +50,7 @@ def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
     helpers.assert_trees_close(dict(model.tensors()), whole, tolerance=0)
 
     export(checkpoint, tmp_path)
-    expected = first | {"README.md": b"Mine.", "dream_jax.json": ANY}
+    expected = first | {"README.md": b"Mine."}
     assert contents(tmp_path) == expected
 
 
@@ -61,7 +63,8 @@ def test_only_one_shard_is_held_at_a_time(tmp_path):
             made.append(weakref.ref(tensor := np.zeros(100, np.uint8)))
             yield f"tensor{n}", tensor
 
-    model_folder.write_shards(files.as_path(tmp_path), tensors(), 300)
+    with model_folder.replacing(files.as_path(tmp_path)) as staged:
+        staged.add_shards(tensors(), 300)
     assert len(list(tmp_path.glob("model-*-of-00007.safetensors"))) == 7
 
 
@@ -80,6 +83,23 @@ def test_a_file_that_export_did_not_write_is_never_replaced(checkpoint, tmp_path
             assert contents(folder) == before
     with pytest.raises(UserError, match="a file stands where a folder must be"):
         export(checkpoint, tmp_path / "first/config.json")
+
+
+def test_an_export_that_lists_its_own_hashes_is_replaced(checkpoint, tmp_path):
+    for name in ("speakers.py", "config.json"):
+        (tmp_path / name).write_text("Of format 3.")
+    hashes = {path.name: files.sha256(path) for path in tmp_path.iterdir()}
+    (tmp_path / "dream_jax.json").write_text(json.dumps({"format_version": 3, "files": hashes}))
+    export(checkpoint, tmp_path)
+    assert b"Of format 3." not in contents(tmp_path).values()
+
+
+def test_score_py_needs_only_what_transformers_installs(checkpoint, tmp_path):
+    export(checkpoint, tmp_path)
+    sources = "".join(path.read_text() for path in tmp_path.rglob("*.py"))
+    imported = set(re.findall(r"(?m)^ *(?:import|from(?= \S+ import)) (\w+)", sources))
+    others = {"torch", "peft", "transformers", "tokenizers", "safetensors", "numpy", "jinja2"}
+    assert imported - sys.stdlib_module_names == {"dream_text", *others}
 
 
 def test_a_failed_export_leaves_the_earlier_one_whole(checkpoint, tmp_path, monkeypatch):

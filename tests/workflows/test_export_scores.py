@@ -53,6 +53,8 @@ ROWS = [
         ["Where will Ann go?", "To the shop.", "Home."],
     ]
 ]
+# A dialogue on one line and options with marks, which a file's parser takes apart.
+ROWS[1] |= {"dialogue": "W: Tea? M: No. Ann: I go. M: Where?", "choice": ["A) Shop.", "B) Home."]}
 
 
 def with_stop_tokens():
@@ -94,7 +96,8 @@ def printed_scores(folder, rows):
             runpy.run_path(str(folder / "score.py"), run_name="__main__")
     finally:
         sys.modules.update(held)
-        sys.modules.pop("speakers", None)
+        for name in [name for name in sys.modules if name.startswith("dream_text")]:
+            del sys.modules[name]
     return list(map(json.loads, output.getvalue().splitlines()))
 
 
@@ -123,7 +126,7 @@ def assert_exported_scores(run, folder, plugins=(), adapter=False):
             "gemma3_text",
             {"model.lora_rank": 4, "model.dialogue_tokens": 9, "model.truncation": "end"},
         ),
-        ("gpt2", {"model.max_tokens": 40, "model.truncation": "start"}),
+        ("gpt2", {"model.max_tokens": 40, "model.truncation": "relevant"}),
         ("openai-gpt", {"model.lora_rank": 4, "model.speaker_method": "three_segments"}),
     ],
 )
@@ -190,15 +193,15 @@ def test_the_keys_that_transformers_4_reads_give_the_same_rotation(family, tmp_p
 
 
 def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
-    run = saved_run(tmp_path, "llama", {"model.max_tokens": 40, "model.truncation": "relevant"})
+    run = saved_run(tmp_path, "llama", {"model.max_tokens": 10})
     export(find_checkpoint(run), tmp_path / "out")
-    with pytest.raises(SystemExit, match="line 1: it is too long"):
+    with pytest.raises(SystemExit, match=r"line 1: .*the model reads 10"):
         printed_scores(tmp_path / "out", ROWS)
     with pytest.raises(SystemExit, match="line 1: it has no 'choice'"):
         printed_scores(tmp_path / "out", [{}])
 
     (plugin := tmp_path / "asking.py").write_text(
-        "from dream_jax import Plugin\nfrom dream_jax.prompting.prompts import Prompt\n"
+        "from dream_jax import Plugin\nfrom dream_jax import Prompt\n"
         "PLUGIN = Plugin(prompts={'asking': Prompt(str)}, keys={'model.prompt': 'asking'})"
     )
     saved(dream_jax.load_config("tiny", plugins=[plugin]), tmp_path / "own")
