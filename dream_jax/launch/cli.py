@@ -164,7 +164,10 @@ def parse(arguments: Sequence[str]) -> list[str]:
             _stored.update(migrated)
         else:
             _chosen.update(keys)
-    return _read(everything, known_only=False)
+    rest = _read(everything, known_only=False)
+    for callback in _callbacks:
+        callback()
+    return rest
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -189,10 +192,6 @@ def run(main: Callable[..., None], takes_arguments: bool = False) -> None:
         arguments = parse(sys.argv[1:end]) + sys.argv[end + 1 :]
         if arguments and not takes_arguments:
             raise UserError(f"Unexpected argument '{arguments[0]}'. Write flags as --name=value.")
-        from dream_jax.launch import data_flags
-
-        for callback in _callbacks or [getattr(data_flags, "settle", dict)]:
-            callback()
         # Orbax and TFDS narrate each move, gcsfs each retry, and asyncio each failed array.
         for name in ("absl", "gcsfs", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
