@@ -8,7 +8,8 @@ import pytest
 from dream_jax import Question, UserError, load_questions
 from dream_jax.data.leaks import seen
 from dream_jax.data.types import data_hash
-from dream_jax.prompting.shots import drawn_shots, refuse_repeats, shot_questions
+from dream_jax.prompting.prompts import shot_questions
+from dream_jax.prompting.shots import drawn_shots, refuse_repeats
 from dream_jax.workflows.overlap_report import overlap
 from dream_jax.workflows.training_data import load_training_data
 from tests import helpers

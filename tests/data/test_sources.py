@@ -8,7 +8,6 @@ import pytest
 from dream_jax import Question, UserError, load_questions
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
-from dream_jax.launch import data_flags
 from tests import helpers
 from tests.data import forms
 from tests.launch.reading import read_flags
@@ -33,7 +32,6 @@ def test_a_local_folder_wins_over_a_built_in_set(name, tmp_path, monkeypatch, ca
 def test_answers_and_fields_apply_to_each_data_set():
     given = ["--data=a", "--data=b?question=q", "--answers=letter", "--field=answer=key"]
     flags = read_flags("evaluate", *given).FLAGS
-    data_flags._settle()
     assert flags.data == ["a?answers=letter&answer=key", "b?answers=letter&question=q&answer=key"]
 
 
