@@ -1,17 +1,24 @@
-"""The three readers. Each maps a batch of word ids, with 0 for padding, to scores [B, C]."""
+"""The three readers. Each maps a batch of word ids, with 0 for padding, to scores [B, C].
+
+The published random weights were meant for RACE. On DREAM, with a fourteenth of its questions, a
+reader that starts from them memorises the answers before it learns to match words. So each has a
+`matching_start`, under which it already compares an option's words with the passage's.
+"""
 
 import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from dream_jax.config import ReaderConfig
 from dream_jax.nn.dropout import Dropout
+from dream_jax.nn.learner import Batch
 from dream_jax.readers.recurrent import Bidirectional, uniform
 
-Batch = dict[str, jax.Array]
+Values = dict[str, np.ndarray]
 
 WORDS_PER_SENTENCE = 4  # A row of L words has room for L / 4 sentences.
 
@@ -64,6 +71,25 @@ class AttentiveReader(nnx.Module):
         summary_B1D = attend((query_BD @ self.to_passage[...])[:, None], passage_BLD, passage > 0)
         return (summary_B1D @ self.to_option[...] * final(options_BCWD, options)).sum(-1)
 
+    def matching_start(self, random: Values) -> Values:
+        """The passage and the options get one slow GRU, and the score is their dot product."""
+        H = random["option.recurrent"].shape[1]
+
+        def by_gate(reset: float, update: float, candidate: float) -> np.ndarray:
+            return np.repeat([reset, update, candidate], H)
+
+        # With its update gate nearly shut, a GRU keeps a running mean of some eight words.
+        slow = {
+            "input": random["option.input"] * by_gate(0.2, 0.2, 1),
+            "recurrent": random["option.recurrent"] * 0.2,
+            "bias": random["option.bias"] + by_gate(0, -2, 0),
+        }
+        grus = "hops.0", "question", "option"
+        start = {f"{gru}.{part}": value for gru in grus for part, value in slow.items()}
+        if self.gated:  # The question's states multiply the passage's, so they start near one.
+            start["question.bias"] = random["question.bias"] + by_gate(0, 0, 2)
+        return start | {"to_option": 4 * np.eye(2 * H)}
+
 
 class CoMatching(nnx.Module):
     """A passage stays one row of words, and the LSTMs restart at each sentence."""
@@ -104,6 +130,12 @@ class CoMatching(nnx.Module):
         high_BCSD = self.high(jnp.where(is_real_B1S[..., None], pooled_BCSD, 0), is_real_B1S)
         # An LSTM's outputs are above -1, so padding never gives the maximum.
         return jnp.where(is_real_B1S[..., None], high_BCSD, -1).max(2) @ self.score[...]
+
+    def matching_start(self, random: Values) -> Values:
+        """Each matching feature rises with the product of a word's state and its match's."""
+        of_difference, of_product = np.split(random["match_kernel"], 2)
+        kernel = np.concatenate([0.2 * of_difference, of_product + 20 / len(of_product)])
+        return {"match_kernel": kernel, "match_bias": np.zeros_like(random["match_bias"])}
 
 
 MODELS: dict[str, Callable[..., AttentiveReader | CoMatching]] = {

@@ -13,11 +13,10 @@ from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.knowledge import vectors
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Learner
+from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
-from dream_jax.readers import matching
 from dream_jax.readers.examples import WordExamples
-from dream_jax.readers.models import MODELS, AttentiveReader, Batch, CoMatching
+from dream_jax.readers.models import MODELS, AttentiveReader, CoMatching
 
 _SIZE_WITHOUT_VECTORS = 100
 
@@ -64,12 +63,10 @@ class ReaderLearner(Learner):
         if (known := self.pretrained.any(1)).any():
             table[known] = self.pretrained[known] / self.pretrained[known].std()
         table[:2] = 0
-        values = jax.device_get(flat_parameters(self._build()))
-        reader, system = self.config.reader, self.config.system
-        if reader.start == "matching" and system == "comatch":
-            values = matching.co_matching(values)
-        elif reader.start == "matching":
-            values = matching.attentive(values, gated=system == "gar")
+        model, reader = self._build(), self.config.reader
+        values = jax.device_get(flat_parameters(model))
+        if reader.start == "matching":
+            values |= model.matching_start(values)
         yield from (values | {"embedding": reader.vector_scale * table}).items()
 
     def encode(self, questions: Sequence[Question]) -> WordExamples:
@@ -81,9 +78,8 @@ class ReaderLearner(Learner):
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         scores_BC = self.blueprint.bind(params)(batch, dropout)
         scores_BC = jnp.where(batch["options"].any(-1), scores_BC, -1e30)
-        wins_BC = scores_BC == scores_BC.max(
-            -1, keepdims=True
-        )  # Options that tie share the answer.
+        # Options that tie share the answer.
+        wins_BC = scores_BC == scores_BC.max(-1, keepdims=True)
         return {
             "loss": -(batch["target"] * jax.nn.log_softmax(scores_BC)).sum(),
             "accuracy": (batch["target"] * wins_BC / wins_BC.sum(-1, keepdims=True)).sum(),

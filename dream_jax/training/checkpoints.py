@@ -1,15 +1,14 @@
 """Saves and restores sharded state with Orbax, and keeps the best and the latest steps."""
 
 import contextlib
-import json
-import re
-import time
+import itertools
+import math
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
@@ -23,119 +22,132 @@ from dream_jax.storage import files, locking, runs
 from dream_jax.storage.experiment import Experiment
 from dream_jax.training import distributed
 from dream_jax.training.chips import out_of_memory_explained
-from dream_jax.training.engine import Engine, State
+from dream_jax.training.engine import State
+from dream_jax.training.spare import Spare
+
+Arrays = dict[str, Any]  # By name: arrays, or their shapes and types.
 
 _MAX_CPU_COPY_BYTES = 2**30
-_DELETING = "old.deleting"
+_NUMBERS_AT_ONCE = 2**23  # Each read opens the checkpoint anew, so small arrays share one.
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
-_RETRY_SECONDS = 1
-# How TensorStore says that bytes are missing or wrong, as opposed to out of reach.
-_BAD_CONTENT = re.compile("DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|Zstd-compressed|ZSTD_decompress")
+_SAVERS = itertools.count()  # Orbax names a barrier by its step, which the next run reaches too.
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def _by_name(tree: Any) -> Arrays:
     """Flat names outlive changes to Optax's state classes."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
-@jax.jit
-def _checksum(tree: Any) -> jax.Array:
-    """A wrapping sum of bit patterns, which is the same on any mesh."""
-    bits = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(tree))
-    return sum((each.sum() for each in bits), jnp.uint32(0))
+def _bit_sum(array: Any) -> Any:
+    return array.view(f"uint{8 * array.dtype.itemsize}").sum(dtype=np.uint32)
 
 
-def _causes(error: BaseException | None) -> list[BaseException]:
-    """The error and those that led to it, innermost first."""
-    return [*_causes(error.__cause__), error] if error else []
+def _checksum(arrays: Arrays) -> int:
+    """A wrapping sum of bit patterns, which is the same on the host and on any mesh."""
+    on_device = jax.jit(_bit_sum)
+    sums = [on_device(x) if isinstance(x, jax.Array) else _bit_sum(x) for x in arrays.values()]
+    return sum(map(int, sums)) % 2**32
 
 
-def _shows_damage(error: BaseException | None) -> bool:
-    """Anything unknown counts as passing, since taking it for damage would roll a run back."""
-    if error is None or (files.is_io_error(error) and not isinstance(error, FileNotFoundError)):
-        return False
-    if isinstance(error, FileNotFoundError | json.JSONDecodeError | UnicodeDecodeError):
-        return True
-    return bool(_BAD_CONTENT.search(str(error))) or _shows_damage(error.__cause__)
+def _check(checkpoint: runs.Checkpoint, item: str, checksum: int) -> None:
+    if checksum % 2**32 != checkpoint.info["checksums"][item]:
+        raise DamagedError(
+            f"The checkpoint {checkpoint.path} is damaged: its {item} fail their checksum."
+        )
 
 
-def _read(checkpoint: runs.Checkpoint, item: str, wanted: dict[str, Any]) -> dict[str, jax.Array]:
-    # Not through the manager: a step's folder may stand alone, and each process reads by itself,
-    # so that one which fails leaves no other at a barrier.
+def _read(folder: epath.Path, wanted: Arrays | None) -> Arrays:
+    """Each array goes to its sharding, or to the host if it has none. None reads only shapes."""
+    # Each process reads by itself, so that one which fails leaves no other at a barrier.
     alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    path, args = checkpoint.path / item, ocp.args.StandardRestore(wanted)
+    reader = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    if wanted is None:
+        stored = reader.metadata(folder).tree
+        return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
+    places = {
+        name: ocp.ArrayRestoreArgs(sharding=x.sharding)
+        if x.sharding
+        else ocp.RestoreArgs(np.ndarray)
+        for name, x in wanted.items()
+    }
+    return reader.restore(folder, args=ocp.args.PyTreeRestore(wanted, places, partial_restore=True))
+
+
+def read(checkpoint: runs.Checkpoint, item: str, wanted: Arrays | None = None) -> Arrays:
+    """Damage rolls a run back. So it is only what fails again, though its files are in reach."""
+    folder = checkpoint.path / item
     with contextlib.suppress(Exception):  # Orbax and TensorStore raise many kinds, some bare.
-        return handler.restore(path, args=args)
-    time.sleep(_RETRY_SECONDS)
+        return _read(folder, wanted)
     try:
-        return handler.restore(path, args=args)
+        _touch_files(folder)
+        return _read(folder, wanted)
     except Exception as error:
-        for each in _causes(error):
-            if isinstance(each, jax.errors.JaxRuntimeError) or "RESOURCE_EXHAUSTED" in str(each):
-                with out_of_memory_explained():  # The device failed, and not the checkpoint.
-                    raise each from None
-        cause = f"its {item} do not open ({str(error)[:200]})"
-        if _shows_damage(error):
-            raise DamagedError(f"The checkpoint {checkpoint.path} is damaged: {cause}.") from error
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        with out_of_memory_explained():
+            if isinstance(cause, jax.errors.JaxRuntimeError) or "RESOURCE_EXHAUSTED" in str(cause):
+                raise cause from None  # The device has failed, and not the checkpoint.
+        problem = f"its {item} do not open ({str(cause)[:200]})"
+        is_passing = files.is_io_error(error) or isinstance(cause, OSError | MemoryError)
+        if isinstance(error, FileNotFoundError) or not is_passing:
+            raise DamagedError(f"The checkpoint {folder.parent} is damaged: {problem}.") from error
         raise UserError(
-            f"Cannot read the checkpoint {checkpoint.path}: {cause}. Nothing was changed, so try "
+            f"Cannot read the checkpoint {folder.parent}: {problem}. Nothing was changed, so try "
             "again. If it never opens, move it away, and the one before it will be used."
         ) from error
 
 
-def restore(
-    checkpoint: runs.Checkpoint, item: str, abstract: Any, unused: Mapping[str, Any] = {}
-) -> Any:
+def _touch_files(folder: epath.Path) -> None:
+    """Raises the disk's or the bucket's own error, which TensorStore gives only as text."""
+    for path in folder.iterdir():
+        if path.is_dir():
+            _touch_files(path)
+        else:
+            with path.open("rb") as file:
+                file.read(1)
+
+
+def restore(checkpoint: runs.Checkpoint, item: str, abstract: Any) -> Any:
     """Reads `params` or `optimizer` into the shardings of `abstract`, whatever mesh saved it."""
     wanted = _by_name(abstract)
     if not wanted:  # Plain SGD has no state.
         return abstract
-    stored = stacks.by_layer({**wanted, **unused})
-    arrays = distributed.together(lambda: _read(checkpoint, item, stored))
-    arrays = stacks.stacked(arrays, {**wanted, **unused})
-    if int(_checksum(arrays)) != checkpoint.info["checksums"][item]:
-        raise DamagedError(
-            f"The checkpoint {checkpoint.path} is damaged: its {item} fail their checksum."
-        )
-    return jax.tree.unflatten(jax.tree.structure(abstract), [arrays[name] for name in wanted])
+    # The checksum also covers what is no longer wanted, such as old moments of fixed vectors.
+    arrays = distributed.together(
+        lambda: read(checkpoint, item, read(checkpoint, item) | stacks.by_layer(wanted))
+    )
+    found = stacks.stacked(arrays, wanted)
+    _check(checkpoint, item, _checksum(found | arrays))
+    return jax.tree.unflatten(jax.tree.structure(abstract), list(found.values()))
 
 
-def left_out(learner: Learner) -> frozenset[str]:
-    """The parameters that a checkpoint does not hold, because the learner supplies them again."""
-    return frozenset() if learner.stores_frozen else learner.frozen
+def needs_its_seed(learner: Learner) -> bool:
+    """Whether its checkpoints leave out weights that were drawn at random."""
+    return bool(learner.frozen) and learner.frozen_from_seed and not learner.stores_frozen
 
 
-def leave_out_alike(first: Learner, second: Learner) -> bool:
-    """Of two that differ in their seeds, which draw whatever no backbone supplies."""
-    values = (each.initial_values(frozen_only=True) for each in (first, second))
-    pairs = zip(*values, strict=True) if left_out(first) else ()
-    return all(np.array_equal(ours, theirs) for (_, ours), (_, theirs) in pairs)
+def restore_parameters(checkpoint: runs.Checkpoint, spare: Spare) -> tuple[Params, Params]:
+    """The trained and the frozen parameters, for the engine that `spare` gave last."""
+    engine = spare.engine
+    stored = engine.abstract_frozen if engine.learner.stores_frozen else {}
+    params = restore(checkpoint, "params", engine.abstract_state.params | stored)
+    frozen = {name: params.pop(name) for name in stored}
+    return params, frozen or spare.frozen()
 
 
-def _stored(learner: Learner, frozen: dict[str, Any]) -> dict[str, Any]:
-    return {} if left_out(learner) else frozen
-
-
-def abstract_parameters(engine: Engine) -> dict[str, Any]:
-    """What a checkpoint's `params` holds."""
-    return engine.abstract_state.params | _stored(engine.learner, engine.abstract_frozen)
-
-
-def restore_parameters(checkpoint: runs.Checkpoint, engine: Engine) -> tuple[Params, Params]:
-    """The trained and the frozen parameters."""
-    params = restore(checkpoint, "params", abstract_parameters(engine))
-    frozen = {name: params.pop(name) for name in engine.abstract_frozen if name in params}
-    return params, frozen or engine.initial_parameters(frozen_only=True)[1]
-
-
-def restore_optimizer(checkpoint: runs.Checkpoint, engine: Engine) -> Any:
-    unused = {}
-    if checkpoint.info["format_version"] < 3:  # These hold moments for a reader's fixed vectors.
-        frozen = _stored(engine.learner, engine.abstract_frozen).items()
-        unused = {f"0.{moment}.{name}": x for name, x in frozen for moment in ("mu", "nu")}
-    return restore(checkpoint, "optimizer", engine.abstract_state.optimizer, unused)
+def trained_values(checkpoint: runs.Checkpoint, *_: object) -> Iterator[tuple[str, np.ndarray]]:
+    """On the host, by name and a few at a time. Damage may show only after the last."""
+    stored, some, checksum = sorted(read(checkpoint, "params").items()), {}, 0
+    for name, abstract in stored:
+        some[name] = abstract
+        numbers = sum(math.prod(each.shape) for each in some.values())
+        if numbers >= _NUMBERS_AT_ONCE or name == stored[-1][0]:
+            values, some = read(checkpoint, "params", some), {}
+            checksum += _checksum(values)
+            yield from values.items()
+    _check(checkpoint, "params", checksum)
 
 
 def half_written(run: runs.Run) -> list[epath.Path]:
@@ -159,15 +171,15 @@ def set_aside_after(run: runs.Run, step: int) -> None:
             warn(f"Moved the damaged checkpoint to {aside}.")
 
 
-class _BestOnDev(ocp.checkpoint_managers.PreservationPolicy):
-    """Orbax's `BestN` ranks by a file of its own, which runs of formats 1 and 2 do not have."""
-
-    def __init__(self, saved: list[runs.Checkpoint]):
-        self.saved = saved
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        self.saved = [best := runs.best_of(self.saved)]
-        return [each.step == best.step for each in checkpoints]
+def prune(run: runs.Run, keep: int) -> None:
+    """A step first stops counting as whole, since a crash can split a deletion."""
+    saved = run.checkpoints()
+    for folder in (each.path for each in saved[:-keep] if each != runs.best_of(saved)):
+        if files.is_remote(folder):
+            (folder / runs.COMMIT_FILE).unlink(missing_ok=True)
+        else:
+            folder = folder.replace(folder.with_suffix(".deleting"))
+        folder.rmtree(missing_ok=True)
 
 
 class Saver:
@@ -175,59 +187,56 @@ class Saver:
 
     def __init__(self, run: runs.Run, learner: Learner, experiment: Experiment):
         self._run, self._learner, self._experiment = run, learner, experiment
-        self._best = _BestOnDev(distributed.together(run.checkpoints))
-        latest = ocp.checkpoint_managers.LatestN(learner.config.train.keep_checkpoints)
-        kept = ocp.checkpoint_managers.AnyPreservationPolicy([latest, self._best])
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=kept,
-            todelete_subdir=_DELETING,  # A crash cannot split a rename, as it can a deletion.
-            lightweight_initialize=True,
-        )
-        with self._reporting():
-            self._manager = ocp.CheckpointManager(run.checkpoints_folder, options=options)
+        barriers = ocp.options.MultiprocessingOptions(barrier_sync_key_prefix=str(next(_SAVERS)))
+        handler = ocp.CompositeCheckpointHandler()
+        self._writer = ocp.AsyncCheckpointer(handler, multiprocessing_options=barriers)
+        self._finisher = ThreadPoolExecutor(1)
+        self._saving: Future | None = None
 
     def save(
         self, step: int, state: State, dev_accuracy: float | None, frozen: Params, **notes: Any
     ) -> None:
         """`notes` join the checkpoint's info."""
-        state = state._replace(params=state.params | _stored(self._learner, frozen))
-        trees = {item: _by_name(tree) for item, tree in state._asdict().items()}
+        self.wait()
+        locking.check_held(self._run.path)
+        params = state.params | frozen if self._learner.stores_frozen else state.params
+        trees = {"params": params, "optimizer": _by_name(state.optimizer)}
+        trees = {item: tree for item, tree in trees.items() if tree}
         info = runs.checkpoint_info(self._experiment, step, dev_accuracy) | notes
-        info["checksums"] = {item: int(_checksum(tree)) for item, tree in trees.items() if tree}
-        trees = {item: stacks.by_layer(tree) for item, tree in trees.items()}
+        info["checksums"] = {item: _checksum(tree) for item, tree in trees.items()}
         items = ocp.args.Composite(
             info=ocp.args.JsonSave(info),
             model=ocp.args.JsonSave(self._learner.to_json()),
-            **{item: ocp.args.StandardSave(tree) for item, tree in trees.items() if tree},
+            **{item: ocp.args.StandardSave(stacks.by_layer(tree)) for item, tree in trees.items()},
         )
         with self._reporting():
-            self._settle()
-            self._best.saved.append(runs.Checkpoint(self._run.checkpoints_folder / str(step), info))
-            self._manager.save(step, args=items, force=True)
-            # On a CPU, stepping during the write would hold a second copy of the state in memory.
-            leaves = jax.tree.leaves(state)
-            on_cpu = all(device.platform == "cpu" for device in leaves[0].devices())
-            if on_cpu and sum(leaf.nbytes for leaf in leaves) > _MAX_CPU_COPY_BYTES:
-                self._manager.wait_until_finished()
+            self._writer.save(self._run.checkpoints_folder / str(step), args=items)
+        self._saving = self._finisher.submit(self._finish)
+        # On a CPU, stepping during the write would hold a second copy of the state in memory.
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        if jax.default_backend() == "cpu" and size > _MAX_CPU_COPY_BYTES:
+            self.wait()
+
+    def _finish(self) -> None:
+        with self._reporting():
+            self._writer.wait_until_finished()
+            if distributed.is_leader():
+                locking.check_held(self._run.path)
+                prune(self._run, self._learner.config.train.keep_checkpoints)
 
     def check(self) -> None:
-        """Raises if a save in the background has failed.
+        """Raises if a save in the background has failed."""
+        if self._saving and self._saving.done():
+            self.wait()
 
-        `check_for_errors` would take the error from the thread that then deletes the old steps.
-        """
-        with self._reporting():
-            if not self._manager.is_saving_in_progress():
-                self._manager.wait_until_finished()
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def close(self) -> None:
-        with self._reporting(), contextlib.closing(self._manager):
-            self._settle()
-
-    def _settle(self) -> None:
-        self._manager.wait_until_finished()
-        locking.check_held(self._run.path)
-        if distributed.is_leader() and not files.is_remote(self._run.path):
-            (self._run.checkpoints_folder / _DELETING).rmtree(missing_ok=True)
+        with self._finisher, contextlib.closing(self._writer):
+            self.wait()
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -235,7 +244,7 @@ class Saver:
             yield
         except (UserError, jax.errors.JaxRuntimeError):
             raise
-        except Exception as error:  # As in `_read`.
+        except Exception as error:  # As in `read`.
             raise UserError(
                 f"Could not write a checkpoint in {self._run.path}: {str(error)[:200]}. If the "
                 "disk is full, make room. The same command resumes from the last whole step."

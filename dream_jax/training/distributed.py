@@ -2,9 +2,11 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -19,6 +21,8 @@ from dream_jax.errors import DamagedError, Stopped, UserError
 from dream_jax.storage import files
 
 T = TypeVar("T")
+
+_STEPS = itertools.count()  # Of every run in this process: JAX needs a count that never goes back.
 
 
 def is_leader() -> bool:
@@ -79,14 +83,15 @@ def check_shared(folder: epath.Path) -> None:
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], int]]:
+def stop_requests() -> Iterator[Callable[[], int]]:
     """Yields a function, to call once a step, that gives the signal to save and stop for, or 0.
 
     Several processes must stop at one step, which JAX's runtime arranges on SIGTERM. One process
     also stops on Ctrl-C, and a second Ctrl-C ends it at once.
     """
     if jax.process_count() > 1:
-        yield lambda step: signal.SIGTERM * multihost_utils.reached_preemption_sync_point(step)
+        must_stop = multihost_utils.reached_preemption_sync_point
+        yield lambda: signal.SIGTERM if must_stop(next(_STEPS)) else 0
         return
     received: list[int] = []
 
@@ -99,9 +104,36 @@ def stop_requests() -> Iterator[Callable[[int], int]]:
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
     previous = {number: signal.signal(number, request) for number in numbers}
     try:
-        yield lambda step: received[0] if received else 0
+        yield lambda: received[0] if received else 0
         if received:  # It came after the last step, and must still end a sweep.
             raise Stopped(128 + received[0])
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+class Alarm:
+    """Rings at the same step on every process, by the leader's clock.
+
+    To agree is to wait for the device, so they agree only about ten times in each period. Each
+    time the leader also says at which step they will next look.
+    """
+
+    def __init__(self, seconds: float):
+        self._seconds, self._gap, self._steps_left = seconds, 1, 1
+        self._set_at = self._looked_at = time.monotonic()
+
+    def reset(self) -> None:
+        self._set_at = time.monotonic()
+
+    def rings(self) -> bool:
+        """Call once a step. An alarm of no seconds never rings."""
+        self._steps_left -= 1
+        if not self._seconds or self._steps_left:
+            return False
+        now = time.monotonic()
+        is_early = now - self._looked_at < self._seconds / 10
+        gap = 2 * self._gap if is_early else max(1, self._gap // 2)
+        is_due, self._gap = gather([now - self._set_at >= self._seconds, gap])[0]
+        self._looked_at, self._steps_left = now, self._gap
+        return is_due

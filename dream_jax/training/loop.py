@@ -1,10 +1,10 @@
 """The training loop of every neural system."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,39 +14,50 @@ from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import Stopped, UserError
 from dream_jax.nn.learner import Batch, Neural
 from dream_jax.storage.runs import Run
-from dream_jax.training import checkpoints, distributed
-from dream_jax.training.chips import out_of_memory_explained
+from dream_jax.training import checkpoints, distributed, runtime
 from dream_jax.training.distributed import is_leader, say
-from dream_jax.training.metrics import MetricsLog, profiling
 from dream_jax.training.optimizer import learning_rate
-from dream_jax.training.progress import Progress
-from dream_jax.training.schedule import Schedule
+from dream_jax.training.progress import MetricsLog, Progress, profiling
+from dream_jax.training.schedule import Schedule, Step
 from dream_jax.training.sharding import row_devices
-from dream_jax.training.start import find_start
+from dream_jax.training.spare import Spare, working
+from dream_jax.training.start import Start
 from dream_jax.training.validation import Baseline, Validator, out_of_patience
 from dream_jax.training.watching import Watch
-
-T = TypeVar("T")
 
 
 class Trainer:
     """Making one checks and loads everything, and changes nothing on disk. `fit` trains."""
 
     def __init__(
-        self, kind: Neural, config: Config, run: Run, data: TrainingData, baseline: Baseline
+        self,
+        kind: Neural,
+        config: Config,
+        run: Run,
+        data: TrainingData,
+        baseline: Baseline,
+        spare: Spare | None = None,
     ):
-        self.config, self.run = config.train, run
-        with out_of_memory_explained():
-            start = find_start(kind, config, run, data.train)
-        self.engine, self.state, self.frozen, self.step = start
-        self.schedule = Schedule(self.engine.learner, data)
+        self.config, self.run, spare = config.train, run, spare or Spare()
+        if config.train.deterministic:
+            runtime.check_deterministic()
+        start = Start(kind, config, run, data.train)
+        self.schedule = Schedule(start.learner, data)
         self.total, self.horizon = self.schedule.total, self.schedule.horizon
-        self.validator = Validator(self.engine, data, baseline)
-        if self.total < self.step:
+        if self.total < start.step:
             raise UserError(
-                f"{run.path} is already at step {self.step}, past the {self.total} that "
+                f"{run.path} is already at step {start.step}, past the {self.total} that "
                 "config.train.max_steps or .epochs asks for. Raise that, or use a new --workdir."
             )
+        self.engine = spare.engine_for(start.learner, self.total)
+        with working(self.engine):
+            upcoming = self.schedule.rest_of_epoch(start.step)
+            self.engine.prepare(self.schedule.examples, upcoming, trains=True)
+            self.validator = Validator(self.engine, data, baseline)
+            if start.step < self.total:
+                self.validator.prepare()
+            self.state, self.frozen = start.load(spare)
+        self.step = start.step
         self._introduce(len(data.train))
 
     def _introduce(self, questions: int) -> None:
@@ -77,9 +88,9 @@ class Trainer:
         experiment = distributed.together(self.run.experiment)
         log = MetricsLog(self.run, self.step)
         with (
-            out_of_memory_explained(),
+            working(self.engine),
             distributed.stop_requests() as stop_signal,
-            closing(Progress(log, watch, self.engine, self.step, self.total)) as progress,
+            closing(Progress(log, watch, self.engine.mesh, self.step, self.total)) as progress,
             closing(checkpoints.Saver(self.run, self.engine.learner, experiment)) as saver,
             ExitStack() as profile,
         ):
@@ -91,30 +102,26 @@ class Trainer:
         progress: Progress,
         saver: checkpoints.Saver,
         profile: ExitStack,
-        stop_signal: Callable[[int], int],
+        stop_signal: Callable[[], int],
     ) -> None:
-        config = self.config
-        for step, epochs, batch in _one_ahead(self._batches()):
-            # The profiler, if it was asked for.
+        config, alarm = self.config, distributed.Alarm(60 * self.config.checkpoint_minutes)
+        for planned, batch in self._batches():
+            # The update, under the profiler if that was asked for.
+            step = planned.number
             if step == config.profile_from:
                 profile.enter_context(profiling(self.run))
-
-            # The update.
             rate = learning_rate(config, step - 1, self.horizon)
             scalars = np.uint32(config.seed), np.uint32(step), np.float32(rate)
             self.state, metrics = self.engine.train_step(self.state, self.frozen, batch, *scalars)
-            progress.add_step(step, metrics | {"learning_rate": rate, "epoch": epochs})
+            progress.add_step(step, metrics | {"learning_rate": rate, "epoch": planned.epochs})
             saver.check()
-
-            # The profiler's end.
             if config.profile_from and step == config.profile_from + config.profile_steps - 1:
                 progress.catch_up()
                 profile.close()
 
             # Dev accuracy.
-            stopping, last, dev = stop_signal(step), step == self.total, {}
-            is_due = step % config.eval_every == 0 if config.eval_every else epochs % 1 == 0
-            if self.validator.sets and (is_due or last):
+            stopping, dev = stop_signal(), {}
+            if self.validator.sets and planned.evaluates:
                 progress.catch_up()
                 dev = self.validator.measure(self.state.params | self.frozen)
                 progress.write(step, dev)
@@ -122,29 +129,31 @@ class Trainer:
 
             # The checkpoint. The log goes first, so that it is never behind.
             is_due = config.checkpoint_every > 0 and step % config.checkpoint_every == 0
-            if is_due or dev or stopping or last:
+            if alarm.rings() or is_due or dev or stopping or step == self.total:
                 progress.catch_up()
                 progress.log.flush()
                 saver.save(step, self.state, dev.get("dev_accuracy"), self.frozen)
-                progress.speed.restart()
+                alarm.reset()
+                progress.step_began = time.perf_counter()
 
             # Stopping before the end.
             if stopping:
+                distributed.together(saver.wait)
                 say(f"Stopped at step {step}. The same command resumes from there.")
                 raise Stopped(128 + stopping)
             if dev and out_of_patience(progress.log.records, config):
                 say(f"Stopping early: no gain on dev in {config.patience} evaluations.")
                 break
+        distributed.together(saver.wait)
 
-    def _batches(self) -> Iterator[tuple[int, float, Batch]]:
-        for step, examples, plan, epochs, _ in self.schedule.steps(self.step):
-            yield step, epochs, self.engine.batch(examples, plan, self.config.accumulation)
-
-
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Another thread prepares the next item while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = pool.submit(next, items, None)
-            yield item
+    def _batches(self) -> Iterator[tuple[Step, Batch]]:
+        """Another thread prepares the next batch while the caller works on this one."""
+        batches = (
+            (step, self.engine.batch(step.examples, step.plan, self.config.accumulation))
+            for step in self.schedule.steps(self.step)
+        )
+        with ThreadPoolExecutor(1) as pool:
+            upcoming = pool.submit(next, batches, None)
+            while (ready := upcoming.result()) is not None:
+                upcoming = pool.submit(next, batches, None)
+                yield ready

@@ -1,7 +1,13 @@
-"""Process-wide JAX settings. The commands apply them; importing the library does not."""
+"""Process-wide settings of JAX and of memory. The commands apply them, and no import does."""
 
+import ctypes
+import importlib.util
+import mmap
 import os
+import platform
 import sys
+import threading
+import time
 from typing import Any
 
 import jax
@@ -12,6 +18,8 @@ from dream_jax.storage import files
 _HEARTBEAT_SECONDS = 30  # How long the others outlive a dead process.
 _OF_ABANDONED_TRANSFERS = ("Event loop is closed", "Encountered error while reading array")
 _DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_TRIM_SECONDS = 3
 
 
 def keep_cpu_backend() -> None:
@@ -86,3 +94,45 @@ def join_cluster(
             "Give either --cluster, or all of --coordinator, --num_processes and --process_id "
             "(from 0 to one less than the count)."
         )
+
+
+def has_accelerator_plugin() -> bool:
+    """Answers before JAX starts its threads, which is when the allocator has to be set."""
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+
+
+def keep_freed_memory(trim: bool = True) -> None:
+    """XLA's CPU backend allocates a step's scratch space anew each time.
+
+    glibc would hand those gigabytes back to the kernel, and then fault them in page by page.
+    Keeping them fragments the heap, so a thread trims it now and then. That nearly always
+    happens during a step, and so spares the one block that is worth keeping.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    # Else a step would take its scratch space before the last had freed its own.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_MMAP_MAX, 0)
+    glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+    glibc.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
+    _reserve_huge_pages(glibc)
+
+    def trim_forever() -> None:
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            glibc.malloc_trim(0)
+
+    if trim:
+        threading.Thread(target=trim_forever, daemon=True).start()
+
+
+def _reserve_huge_pages(glibc: ctypes.CDLL) -> None:
+    """Leaves a large, untouched gap in the heap that the kernel will back with huge pages."""
+    glibc.malloc.restype = ctypes.c_void_p
+    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE * 3 // 4
+    if gap := glibc.malloc(ctypes.c_size_t(size)):
+        glibc.malloc(2**28)  # Never used or freed. Trimming would remove a gap at the heap's end.
+        start = ctypes.c_void_p(gap - gap % mmap.PAGESIZE)
+        glibc.madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        glibc.free(ctypes.c_void_p(gap))

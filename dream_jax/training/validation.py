@@ -42,6 +42,10 @@ class Validator:
         }
         self._baseline = functools.cache(lambda: accuracy(self.sets[""], baseline(self.sets[""])))
 
+    def prepare(self) -> None:
+        for examples in self.examples.values():
+            self._engine.prepare(examples, self._engine.scoring_plans(examples), trains=False)
+
     def measure(self, params: Params) -> dict[str, Any]:
         measured: dict[str, Any] = {}
         for name, asked in self.sets.items():

@@ -19,8 +19,7 @@ from tests import helpers
 
 
 @pytest.fixture
-def run_copy(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_RETRY_SECONDS", 0)
+def run_copy(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "run")
 
 
@@ -82,22 +81,27 @@ def test_a_damaged_newest_checkpoint_falls_back_loudly(damage, run_copy, tiny_ru
     assert helpers.logged(run_copy, "loss") == helpers.logged(tiny_run, "loss")
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        OSError(errno.EIO, "Input/output error"),
-        ValueError("ABORTED: All 32 retry attempts failed: UNAVAILABLE: HTTP response code: 503"),
-    ],
-)
-def test_a_read_that_fails_never_rolls_the_run_back(error, run_copy, monkeypatch):
-    restore, failures = ocp.StandardCheckpointHandler.restore, [error] * 3
+@pytest.mark.parametrize("is_outage", [False, True])
+def test_a_read_that_fails_never_rolls_the_run_back(is_outage, run_copy, monkeypatch):
+    """TensorStore gives an outage only as text, and a plain read of the files then fails too."""
+    text = "ABORTED: All 32 retry attempts failed: UNAVAILABLE: HTTP response code: 503"
+    failures = [ValueError(text) if is_outage else OSError(errno.EIO, "Input/output error")] * 3
+    restore, path_type = ocp.PyTreeCheckpointHandler.restore, type(as_path(run_copy))
+    open_file = path_type.open
 
     def failing(handler, path, **options):
         if failures and "20" in path.parts:
             raise failures.pop()
         return restore(handler, path, **options)
 
-    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+    def unreachable(path, *arguments, **options):
+        if is_outage and len(failures) == 2 and "optimizer" in path.parts:
+            failures.pop()
+            raise ConnectionResetError(text)
+        return open_file(path, *arguments, **options)
+
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", failing)
+    monkeypatch.setattr(path_type, "open", unreachable)
     kept = sorted((run_copy / "checkpoints").rglob("*"))
     with pytest.raises(UserError, match=r"Cannot read the checkpoint .*/20"):
         dream_jax.train(helpers.tiny(), "sample", run_copy)
@@ -131,7 +135,7 @@ def test_a_device_out_of_memory_is_no_damage(error, run_copy, monkeypatch):
     def failing(*_, **__):
         raise error
 
-    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", failing)
     kept = sorted(run_copy.rglob("*"))
     with pytest.raises(UserError, match="The device is out of memory"):
         dream_jax.train(helpers.tiny(), "sample", run_copy)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 
 import dream_jax
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage.runs import Run
+from dream_jax.training import distributed
 from tests import helpers
 
 TRAIN = ("train", "--config=tiny", "--data=sample")
@@ -40,10 +42,11 @@ def test_two_processes_score_each_test_question_once(tiny_run, real_data, tmp_pa
 
 def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     rarely = {"train.eval_every": 10_000}  # So the pair compiles no scoring.
-    length = rarely | {"train.max_steps": 10_000, "train.checkpoint_every": 2}
+    by_the_clock = {"train.checkpoint_every": 0, "train.checkpoint_minutes": 0.01}
+    length = rarely | by_the_clock | {"train.max_steps": 10_000}
     flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run'}", "--config.mesh.fsdp=2"
     pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run")
-    helpers.wait_for(run.step_folders, *pair)
+    helpers.wait_for(lambda: len(run.step_folders()) > 1, *pair)
     pair[1].send_signal(signal.SIGTERM)
     leader, _ = (helpers.finish(process, succeeds=False) for process in pair)
     assert [process.returncode for process in pair] == [9, 9]
@@ -85,3 +88,18 @@ def test_hosts_whose_questions_differ_under_the_same_ids_are_refused(sample, tmp
     ]
     for process in pair:
         assert "disagree on the data" in helpers.finish(process, succeeds=False)
+
+
+def test_the_alarm_keeps_time_and_the_hosts_seldom_meet(monkeypatch):
+    clock, meetings, rings = SimpleNamespace(now=0), [], []
+    monkeypatch.setattr(distributed, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(distributed, "gather", lambda value: meetings.append(value) or [value])
+    alarm, never = distributed.Alarm(300), distributed.Alarm(0)
+    for step in range(200_000):
+        clock.now += 0.006 if step else 100  # The first compiles.
+        assert not never.rings()
+        if alarm.rings():
+            rings.append(clock.now)
+            alarm.reset()
+    assert len(rings) >= 3 and all(300 <= gap <= 360 for gap in np.diff([0, *rings]))
+    assert len(meetings) < 60

@@ -22,7 +22,7 @@ def test_killed_runs_end_bit_identical_to_an_unbroken_one(tmp_path):
 
 @pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_signal_saves_and_exits_with_its_usual_status(number, status, tmp_path):
-    flags = ["--config.train.deterministic"] * (number == signal.SIGTERM)
+    flags = ["--config.train.deterministic"] if number == signal.SIGTERM else []
     flags += [BAG, "--config.train.max_steps=10000", f"--workdir={tmp_path}"]
     process = helpers.start(*TRAIN, *flags)
     helpers.wait_for(Run(tmp_path).step_folders, process)

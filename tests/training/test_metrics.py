@@ -5,7 +5,7 @@ import google_crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from dream_jax.storage.runs import Run
-from dream_jax.training.metrics import MetricsLog
+from dream_jax.training.progress import MetricsLog
 
 
 def events(path):

@@ -9,8 +9,8 @@ import pytest
 import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.training import speed
 from dream_jax.training.engine import Engine
+from dream_jax.training.progress import speed
 from tests import helpers
 
 
@@ -26,12 +26,10 @@ def test_a_run_logs_its_fill_and_speed_and_leaves_out_what_a_cpu_cannot_tell(tin
     assert not any("mfu" in each or "memory_gib" in each for each in records)
 
 
-def test_mfu_is_useful_flop_over_the_peak_of_the_whole_mesh(monkeypatch):
+def test_mfu_is_useful_flop_over_the_peak_of_the_whole_mesh():
     stats = {"peak_bytes_in_use": 3 * 2**30}
     card = SimpleNamespace(device_kind="NVIDIA H100 80GB HBM3", memory_stats=lambda: stats)
-    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=iter([10, 10.5]).__next__))
-    meter = speed.Speedometer(SimpleNamespace(local_devices=[card], size=4))
-    found = meter.read({"tokens": 1000, "flop": 989e12})
+    found = speed(SimpleNamespace(local_devices=[card], size=4), 0.5, tokens=1000, flop=989e12)
     assert found == {"seconds": 0.5, "tokens_per_second": 2000, "mfu": 0.5, "memory_gib": 3}
 
 

@@ -11,7 +11,8 @@ from dream_jax.storage import runs
 from dream_jax.storage.experiment import Experiment
 from dream_jax.training import checkpoints
 from dream_jax.training.engine import State
-from dream_jax.training.start import find_start
+from dream_jax.training.spare import Spare
+from dream_jax.training.start import Start
 from dream_jax.workflows.average import average
 from dream_jax.workflows.export import export
 from tests import helpers
@@ -43,8 +44,10 @@ def test_a_runs_steps_average_into_a_checkpoint_like_any_other(tiny_run, tmp_pat
     average([tiny_run], tmp_path / "mean")
 
     config = helpers.tiny({"train.init_from": tmp_path / "mean"})
-    start = find_start(dream_jax.systems.kind_of(config), config, runs.Run(tmp_path / "next"), [])
-    helpers.assert_trees_close(start.state.params, expected, 1e-6)
+    start = Start(dream_jax.systems.kind_of(config), config, runs.Run(tmp_path / "next"), [])
+    spare = Spare()
+    spare.engine_for(start.learner)
+    helpers.assert_trees_close(start.load(spare)[0].params, expected, 1e-6)
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "mean"), "sample").metrics
     assert len(metrics["average_of"]) == len(steps) > 1 and metrics["name"] == "tiny averaged"
     with pytest.raises(UserError, match="not empty"):

@@ -1,0 +1,72 @@
+"""Keeps one job's frozen weights and compiled programs for the next job that can use them."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from dream_jax.config import MeshConfig
+from dream_jax.nn.learner import Learner
+from dream_jax.nn.parameters import Params
+from dream_jax.storage.experiment import Experiment
+from dream_jax.training.chips import out_of_memory_explained
+from dream_jax.training.engine import Engine
+
+# Of the train keys, our own steps are compiled for these. The rest only choose the steps' inputs.
+_COMPILED_IN = {"train.rows", "train.row_length", "train.accumulation", "train.objective"}
+_COMPILED_IN |= {"train.optimizer", "train.weight_decay", "train.clip_norm"}
+
+
+class Spare:
+    engine: Engine  # The latest.
+
+    def __init__(self) -> None:
+        self._weights_for: Any = None
+        self._programs_for: Any = None
+        self._frozen: Params | None = None
+
+    def engine_for(
+        self, learner: Learner, steps: int = 0, mesh: MeshConfig | None = None
+    ) -> Engine:
+        """Weights that it cannot use are freed, before any others are loaded."""
+        engine = Engine(learner, mesh=mesh, steps=steps)
+        settings = dict(Experiment.of(learner.config).settings, name="")
+        train = {key: settings.pop(key) for key in list(settings) if key.startswith("train.")}
+        model = learner.to_json(), settings, engine.abstract_state.params, engine.abstract_frozen
+
+        if not settings["plugins"]:  # A plug-in's part of a step may read any key.
+            train = {key: value for key, value in train.items() if key in _COMPILED_IN}
+        if (model, train) == self._programs_for:
+            engine.train_step, engine.score_step = self.engine.train_step, self.engine.score_step
+        self.engine, self._programs_for = engine, (model, train)
+
+        seed = learner.config.train.seed if learner.frozen_from_seed else None
+        if self._frozen and (model, seed) != self._weights_for:
+            self._frozen = None
+            gc.collect()  # The last job's objects may hold them in a cycle.
+        self._weights_for = model, seed
+        return engine
+
+    def frozen(self) -> Params:
+        if not self._frozen:
+            self._frozen = self.engine.initial_parameters(frozen_only=True)[1]
+        return self._frozen
+
+    def initial_parameters(self) -> tuple[Params, Params]:
+        """The trained and the frozen parameters."""
+        if self._frozen:
+            return self.engine.placed(self.engine.learner.trained_values())[0], self._frozen
+        trained, self._frozen = self.engine.initial_parameters()
+        return trained, self._frozen
+
+
+@contextlib.contextmanager
+def working(engine: Engine) -> Iterator[None]:
+    """Work that fails or is stopped ends at once, and compiles no more of its programs."""
+    try:
+        with out_of_memory_explained():
+            yield
+    except BaseException:
+        engine.train_step.cancel()
+        engine.score_step.cancel()
+        raise
