@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,7 +27,6 @@ from dream_jax.training.spare import Spare
 Arrays = dict[str, Any]  # By name: arrays, or their shapes and types.
 
 _MAX_CPU_COPY_BYTES = 2**30
-_NUMBERS_AT_ONCE = 2**23  # Each read opens the checkpoint anew, so small arrays share one.
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
 _SAVERS = itertools.count()  # Orbax names a barrier by its step, which the next run reaches too.
 
@@ -39,15 +37,16 @@ def _by_name(tree: Any) -> Arrays:
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
-def _bit_sum(array: Any) -> Any:
-    return array.view(f"uint{8 * array.dtype.itemsize}").sum(dtype=np.uint32)
+def _bit_sum(arrays: list[Any]) -> Any:
+    return sum(x.view(f"uint{8 * x.dtype.itemsize}").sum(dtype=np.uint32) for x in arrays)
 
 
 def _checksum(arrays: Arrays) -> int:
     """A wrapping sum of bit patterns, which is the same on the host and on any mesh."""
-    on_device = jax.jit(_bit_sum)
-    sums = [on_device(x) if isinstance(x, jax.Array) else _bit_sum(x) for x in arrays.values()]
-    return sum(map(int, sums)) % 2**32
+    on_host = sum(int(_bit_sum([x])) for x in arrays.values() if not isinstance(x, jax.Array))
+    # In one program: between CPU processes, the collectives of several can wait for each other.
+    on_devices = [x for x in arrays.values() if isinstance(x, jax.Array)]
+    return (on_host + int(jax.jit(_bit_sum)(on_devices) if on_devices else 0)) % 2**32
 
 
 def _check(checkpoint: runs.Checkpoint, item: str, checksum: int) -> None:
@@ -138,15 +137,12 @@ def restore_parameters(checkpoint: runs.Checkpoint, spare: Spare) -> tuple[Param
 
 
 def trained_values(checkpoint: runs.Checkpoint, *_: object) -> Iterator[tuple[str, np.ndarray]]:
-    """On the host, by name and a few at a time. Damage may show only after the last."""
-    stored, some, checksum = sorted(read(checkpoint, "params").items()), {}, 0
-    for name, abstract in stored:
-        some[name] = abstract
-        numbers = sum(math.prod(each.shape) for each in some.values())
-        if numbers >= _NUMBERS_AT_ONCE or name == stored[-1][0]:
-            values, some = read(checkpoint, "params", some), {}
-            checksum += _checksum(values)
-            yield from values.items()
+    """On the host, a layer at a time. Damage may show only after the last, so read to the end."""
+    stored, checksum = sorted(read(checkpoint, "params").items()), 0
+    for _, layer in itertools.groupby(stored, lambda pair: pair[0].split(".")[:2]):
+        values = read(checkpoint, "params", dict(layer))
+        checksum += _checksum(values)
+        yield from values.items()
     _check(checkpoint, "params", checksum)
 
 

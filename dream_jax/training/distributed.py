@@ -126,11 +126,12 @@ class Alarm:
     def reset(self) -> None:
         self._set_at = time.monotonic()
 
-    def rings(self) -> bool:
-        """Call once a step. An alarm of no seconds never rings."""
+    def rings(self, running: Any = None) -> bool:
+        """Call once a step, with its result. An alarm of no seconds never rings."""
         self._steps_left -= 1
         if not self._seconds or self._steps_left:
             return False
+        jax.block_until_ready(running)
         now = time.monotonic()
         is_early = now - self._looked_at < self._seconds / 10
         gap = 2 * self._gap if is_early else max(1, self._gap // 2)

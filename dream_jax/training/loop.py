@@ -129,7 +129,7 @@ class Trainer:
 
             # The checkpoint. The log goes first, so that it is never behind.
             is_due = config.checkpoint_every > 0 and step % config.checkpoint_every == 0
-            if alarm.rings() or is_due or dev or stopping or step == self.total:
+            if alarm.rings(metrics) or is_due or dev or stopping or step == self.total:
                 progress.catch_up()
                 progress.log.flush()
                 saver.save(step, self.state, dev.get("dev_accuracy"), self.frozen)

@@ -103,6 +103,7 @@ class Progress:
     def add_step(self, step: int, metrics: dict[str, Any]) -> None:
         """A step that is still running is read later, so the device never waits for the host."""
         is_done = metrics["loss"].is_ready()
+        jax.copy_to_host_async(metrics)
         self.catch_up()
         self._running = step, metrics
         if is_done:
@@ -115,7 +116,7 @@ class Progress:
         step, metrics = self._running
         self._running = None
         jax.block_until_ready(metrics)  # Raises a failed step's error, where a copy might abort.
-        values = {name: np.asarray(x).item() for name, x in jax.device_get(metrics).items()}
+        values = {name: np.asarray(x).item() for name, x in sorted(metrics.items())}
         if not all(map(math.isfinite, values.values())):
             raise DivergedError(
                 f"The loss or its gradient is not finite at step {step}. Earlier checkpoints are "

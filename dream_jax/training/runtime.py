@@ -22,16 +22,25 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc
 _TRIM_SECONDS = 3
 
 
-def keep_cpu_backend() -> None:
-    """The rule-based scorer computes in float64 on the host, even under JAX_PLATFORMS=tpu."""
+def start(
+    deterministic: bool = False,
+    cluster: str | None = None,
+    coordinator: str | None = None,
+    count: int | None = None,
+    process_id: int | None = None,
+) -> None:
+    """Call before anything touches a device."""
+    if deterministic:  # XLA reads its flags once, as it starts.
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
+    # The rule-based scorer computes in float64 on the host, even under JAX_PLATFORMS=tpu.
     platforms = jax.config.values["jax_platforms"]
     if platforms and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default.
-
-
-def make_deterministic() -> None:
-    """Asks for GPU kernels that add in a fixed order. XLA reads its flags once, as it starts."""
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
+    sys.unraisablehook = _hide_abandoned_transfers
+    if not has_accelerator_plugin():
+        keep_freed_memory()
+    join_cluster(cluster, coordinator, count, process_id)
+    use_compilation_cache()
 
 
 def check_deterministic() -> None:
@@ -53,15 +62,10 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def hide_abandoned_transfers() -> None:
+def _hide_abandoned_transfers(event: Any) -> None:
     """Once one array fails to be written or read, each other one would print a traceback."""
-    show = sys.unraisablehook
-
-    def show_others(event: Any) -> None:
-        if not str(event.exc_value).startswith(_OF_ABANDONED_TRANSFERS):
-            show(event)
-
-    sys.unraisablehook = show_others
+    if not str(event.exc_value).startswith(_OF_ABANDONED_TRANSFERS):
+        sys.__unraisablehook__(event)
 
 
 def join_cluster(
@@ -136,3 +140,26 @@ def _reserve_huge_pages(glibc: ctypes.CDLL) -> None:
         start = ctypes.c_void_p(gap - gap % mmap.PAGESIZE)
         glibc.madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
         glibc.free(ctypes.c_void_p(gap))
+
+
+def keep_cpu_backend() -> None:
+    """The rule-based scorer computes in float64 on the host, even under JAX_PLATFORMS=tpu."""
+    platforms = jax.config.values["jax_platforms"]
+    if platforms and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default.
+
+
+def make_deterministic() -> None:
+    """Asks for GPU kernels that add in a fixed order. XLA reads its flags once, as it starts."""
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
+
+
+def hide_abandoned_transfers() -> None:
+    """Once one array fails to be written or read, each other one would print a traceback."""
+    show = sys.unraisablehook
+
+    def show_others(event: Any) -> None:
+        if not str(event.exc_value).startswith(_OF_ABANDONED_TRANSFERS):
+            show(event)
+
+    sys.unraisablehook = show_others
