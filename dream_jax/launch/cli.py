@@ -96,6 +96,23 @@ def config() -> Config:
     return found
 
 
+def define_cluster_flags() -> None:
+    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to start several by hand.")
+    flags.DEFINE_integer("num_processes", None, "With --coordinator: how many there are.")
+    flags.DEFINE_integer("process_id", None, "With --coordinator: this one's number, from 0.")
+    flags.DEFINE_enum("cluster", None, ["tpu", "slurm"], "Detect the processes instead.")
+
+
+def start_jax(config: Config | None = None) -> None:
+    """Call before anything touches a device. With no config, the dotted flags are read."""
+    from dream_jax.training import runtime
+
+    key = "train.deterministic"
+    config = config or unflatten({key: _chosen.get(key, False)})
+    names = "cluster", "coordinator", "num_processes", "process_id"
+    runtime.start(config[key], *(FLAGS[name].value for name in names if name in FLAGS))
+
+
 def require(*names: str) -> None:
     if missing := [f"--{name}" for name in names if not FLAGS[name].value]:
         raise UserError(f"This command needs {' and '.join(missing)}. See --help.")

@@ -13,7 +13,7 @@ import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.storage import files, locking
 from dream_jax.storage.runs import Run
-from dream_jax.training import checkpoints, metrics, runtime
+from dream_jax.training import checkpoints, progress, runtime
 from tests import helpers
 
 # The disk fills just before each call, and the run must then fail in writing what is named.
@@ -21,8 +21,8 @@ POINTS = [
     (locking, "exclusive", "in .*/run", {}),
     (Run, "write_record", "run.json", {}),
     (files, "write_text", "flags.txt", {}),
-    (metrics.MetricsLog, "__init__", "tfevents", {}),
-    (metrics.MetricsLog, "write", "metrics.jsonl", {}),
+    (progress.MetricsLog, "__init__", "tfevents", {}),
+    (progress.MetricsLog, "write", "metrics.jsonl", {}),
     (jax.profiler, "stop_trace", "", {"train.profile_from": 2}),  # It warns, and the next fails.
     (checkpoints.Saver, "save", "a checkpoint", {}),
     (Run, "mark", "run.json", {}),
