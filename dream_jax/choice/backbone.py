@@ -128,9 +128,7 @@ def weights_hash(model: hub.ModelFiles) -> str:
 def load_backbone(config: Config) -> Backbone:
     name, settings = config.model.backbone, config.model
     if name in BUILT_IN:
-        backbone = load_shape(config)
-        tokenizer = tiny_tokenizer(paired=not backbone.architecture.causal)
-        return _for_prompt(dataclasses.replace(backbone, tokenizer=tokenizer), config)
+        return _for_prompt(load_shape(config), config)
     # All that can be refused comes before the large download.
     model = hub.find_model(name, settings.revision, weights=False)
     shape = model.config()
@@ -152,12 +150,11 @@ def load_backbone(config: Config) -> Backbone:
 
 
 def load_shape(config: Config) -> Backbone:
-    """A backbone that can be compiled but not run. It needs nothing but config.json."""
+    """It reads only config.json, so any but a built-in backbone can be compiled, and not run."""
     name, revision = config.model.backbone, config.model.revision
     shape = BUILT_IN.get(name) or hub.find_model(name, revision, weights=False).config()
-    blank = _with_pair_tokens(Tokenizer(models.WordLevel({"?": 0}, "?")))
     arch = _architecture(shape, name, config)
-    return Backbone(name, "", arch, Tokenizer(models.BPE()) if arch.causal else blank, shape)
+    return Backbone(name, "", arch, tiny_tokenizer(paired=not arch.causal), shape)
 
 
 def moved(config: Config, record: dict[str, Any]) -> dict[str, Any]:
@@ -196,11 +193,8 @@ def tiny_tokenizer(paired: bool = False) -> Tokenizer:
         for question in load_questions(SAMPLE, "train")
     )
     tokenizer.train_from_iterator(texts, trainer)
-    return _with_pair_tokens(tokenizer) if paired else tokenizer
-
-
-def _with_pair_tokens(tokenizer: Tokenizer) -> Tokenizer:
-    tokenizer.add_special_tokens(names := ["[SEP]", "[CLS]"])
-    ids = tokenizer.get_vocab()
-    tokenizer.post_processor = processors.BertProcessing(*((name, ids[name]) for name in names))
+    if paired:
+        tokenizer.add_special_tokens(names := ["[SEP]", "[CLS]"])
+        ids = [(name, tokenizer.token_to_id(name)) for name in names]
+        tokenizer.post_processor = processors.BertProcessing(*ids)
     return tokenizer

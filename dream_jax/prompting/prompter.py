@@ -1,6 +1,5 @@
 """Turns questions into trees of tokens."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -9,27 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dream_jax.data.types import Dialogue, Question, data_hash, without_dialogues
 from dream_jax.errors import UserError
+from dream_jax.prompting import prompts
 from dream_jax.prompting.chat import chat_frames, with_aliases
 from dream_jax.prompting.marks import Input, Piece, TokenField, marked_fields
-from dream_jax.prompting.prompts import (
-    ADDED_NAMES,
-    Settings,
-    TextModel,
-    Wording,
-    prompt_of,
-    shot_questions,
-)
+from dream_jax.prompting.prompts import ADDED_NAMES, Settings, TextModel, Wording
 from dream_jax.prompting.tokens import Ids, Texts, Tokeniser, Tokens
 from dream_jax.prompting.trees import PARTS, Branch, Tree, Trunk, grow_trees
 from dream_jax.prompting.truncation import TurnIndex, shortened
 
-Rows = Sequence[Sequence]  # Some tokens, and then their values of each field.
+Rows = Sequence[Sequence]  # Some tokens, and then their values of each field and input.
 
 
 class Prompter:
     def __init__(self, backbone: TextModel, config: Settings):
         self.backbone, self.config, self.train = backbone, config.model, config.train
-        prompt, arch, tokenizer = prompt_of(config), backbone.architecture, backbone.tokenizer
+        prompt, arch, tokenizer = (
+            prompts.prompt_of(config),
+            backbone.architecture,
+            backbone.tokenizer,
+        )
         tokenizer.encode_special_tokens = True  # Text that spells one stays text.
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -37,7 +34,7 @@ class Prompter:
         self.carried: list[tuple[str, TokenField | Input]] = list(self.fields.items())
         self.carried += config.added("inputs").items()
         self.budget = min(self.config.max_tokens or arch.context, arch.context)
-        shots = shot_questions(backbone.shots)
+        shots = prompts.shot_questions(backbone.shots)
         shots = without_dialogues(shots) if config.hide_dialogue else shots
         frames = ["", *["", "\n\n"] * len(shots), ""]
         self.tokeniser, aliased = Tokeniser(tokenizer), frames
@@ -72,9 +69,9 @@ class Prompter:
         split = self.tokeniser.whole if self.backbone.whole_text else self.tokeniser.apart
         return split(opening, dialogues, asked)
 
-    def shaped(self, trunk: Trunk, branch: Branch, lead: int) -> tuple[Trunk, Branch]:
+    def shaped(self, said: Rows, asked: Rows, options: list[Rows], lead: int) -> list[Rows]:
         """An encoder reads them in another form. `lead` tokens come before the turns."""
-        return trunk, branch
+        return [said, asked, *options]
 
     def trees(self, questions: Sequence[Question]) -> list[Tree]:
         dialogues = dict.fromkeys(question.dialogue for question in questions)
@@ -85,39 +82,35 @@ class Prompter:
         )
         # Each row holds an opening once. The start tokens alone are not worth sharing.
         prefix, start = ((*self.start, *opening), []) if opening else ((), self.start)
-        index_of, unmarked = functools.cache(TurnIndex), [0] * len(self.closing)
+        index_of = functools.cache(TurnIndex)
 
         # Questions share a trunk when they have one dialogue, one view of it and one cut.
         groups: dict[tuple[object, Trunk], list[Branch]] = defaultdict(list)
         bare: list[Tree] = []
         for n, (question, own) in enumerate(zip(questions, tokens, strict=True)):
+            lead, turns = start + own.lead, dict(enumerate(own.turns))
             if question.is_bare:
-                bare += self._windows(n, question, own, start, prefix)
+                bare += self._windows(n, question, lead, turns, prefix)
                 continue
-            room = self._room(question, own, len(prefix) + len(start) + len(self.closing))
-            if is_cut := sum(map(len, own.turns)) > room:
+            length = sum(map(len, own.turns))
+            room, least = self._room(question, own, len(prefix) + len(lead) + len(self.closing))
+            if length > room:
                 turns = shortened(question, own.turns, room, self.config.truncation, index_of)
-            else:
-                turns = dict(enumerate(own.turns))
-            lead, asked = start + own.lead, own.question + self.delimiter
-            options = [option + self.end for option in own.options]
-            marks = self._marks(question, turns, asked, options)
-            trunk = Trunk(
-                joined([lead, *turns.values(), self.closing]),
-                tuple(joined([[0] * len(lead), *each[: len(turns)], unmarked]) for each in marks),
-                prefix,
-            )
+            stem, options = own.question + self.delimiter, [x + self.end for x in own.options]
+            spoken, asked, *leaves = self._marked(question, turns, stem, options)
+            said = _in_turn(self._unmarked(lead), spoken, self._unmarked(self.closing))
+            said, asked, *leaves = self.shaped(said, asked, leaves, len(lead))
             scored = self.wording.asked(question).options
             branch = Branch(
                 index=n,
-                tokens=asked,
-                options=options,
-                marks=[joined(each[len(turns) :]) for each in marks],
+                tokens=asked[0],
+                options=[leaf[0] for leaf in leaves],
+                marks=_in_turn(asked, *leaves)[1:],
                 option_weights=list(map(self._option_weight, scored, options)),
                 targets=question.targets,
-                truncated=is_cut,
+                truncated=length > least,
             )
-            trunk, branch = self.shaped(trunk, branch, len(lead))
+            trunk = Trunk(tuple(said[0]), tuple(map(tuple, said[1:])), prefix)
             groups[question.dialogue, trunk].append(branch)
         return [
             tree
@@ -126,40 +119,42 @@ class Prompter:
         ] + bare
 
     def _windows(
-        self, index: int, question: Question, own: Tokens, start: Ids, prefix: tuple[int, ...]
+        self, index: int, question: Question, lead: Ids, turns: dict[int, Ids], prefix: tuple
     ) -> Iterator[Tree]:
         """All of a dialogue that has no questions, in even pieces that each fit a row."""
-        lead, tokens = start + own.lead, joined(own.turns)
-        marks = [joined(x) for x in self._marks(question, dict(enumerate(own.turns)), [], [])]
+        spoken = self._marked(question, turns, [], [])[0]
         room = max(2, min(self.train.row_length, self.budget - len(prefix)) - len(lead))
-        count = math.ceil(len(tokens) / room)
-        branch = Branch(index, (), (), [()] * len(marks), (), (), truncated=False)
+        length, branch = len(spoken[0]), Branch(index, (), (), [()] * len(self.carried), (), ())
+        count = math.ceil(length / room)
         for n in range(count):
-            piece = slice(n * len(tokens) // count, (n + 1) * len(tokens) // count)
-            carried = tuple(joined([[0] * len(lead), each[piece]]) for each in marks)
-            yield Tree(Trunk(joined([lead, tokens[piece]]), carried, prefix), [branch])
+            piece = [row[n * length // count : (n + 1) * length // count] for row in spoken]
+            tokens, *marks = _in_turn(self._unmarked(lead), piece)
+            yield Tree(Trunk(tokens, tuple(marks), prefix), [branch])
 
-    def _marks(
+    def _marked(
         self, question: Question, turns: dict[int, Ids], asked: Ids, options: list[Ids]
-    ) -> list[Sequence[Sequence[float]]]:
-        """For each field and input, for each piece, each token's value."""
-        if not self.carried:
-            return []
-        tokenizer = self.backbone.tokenizer
-        pieces = [
-            *(Piece("turn", n, ids, tokenizer) for n, ids in turns.items()),
-            Piece("question", 0, asked, tokenizer),
-            *(Piece("option", n, ids, tokenizer) for n, ids in enumerate(options)),
-        ]
-        return [each.values(name, question, pieces) for name, each in self.carried]
+    ) -> list[Rows]:
+        """The turns together, the question, and then each option."""
+        tokenizer, count = self.backbone.tokenizer, len(turns)
+        rows: list[Sequence[Sequence]] = [[*turns.values(), asked, *options]]
+        if self.carried:
+            pieces = [Piece("turn", n, ids, tokenizer) for n, ids in turns.items()]
+            pieces += [Piece("question", 0, asked, tokenizer)]
+            pieces += [Piece("option", n, ids, tokenizer) for n, ids in enumerate(options)]
+            rows += [each.values(name, question, pieces) for name, each in self.carried]
+        spoken = [_joined(row[:count]) for row in rows]
+        return [spoken, *zip(*(row[count:] for row in rows), strict=True)]
 
-    def _room(self, question: Question, own: Tokens, before: int) -> int:
-        """The tokens left for the dialogue. Nothing else is ever cut."""
+    def _unmarked(self, tokens: Ids) -> Rows:
+        return [tokens, *[[0] * len(tokens)] * len(self.carried)]
+
+    def _room(self, question: Question, own: Tokens, before: int) -> tuple[int, int]:
+        """The most and the fewest tokens that an option leaves the dialogue, which alone is cut."""
         asked = len(own.question + self.delimiter)
         options = [len(option + self.end) for option in own.options]
         if not asked or not all(options):
             raise UserError(f"In {question}, the tokenizer reads no token in one of the texts.")
-        needed = before + len(own.lead) + asked + max(options)
+        needed = before + asked + max(options)
         if needed > self.budget:
             shots = self.config.shots
             raise UserError(
@@ -168,9 +163,10 @@ class Prompter:
                 f"{'Lower config.model.shots' if shots else 'Shorten them'}, or raise "
                 "config.model.max_tokens if the backbone's context allows."
             )
-        if not self.config.share_dialogue:  # Each longer option then cuts its own copy further.
-            needed -= max(options) - min(options)
-        return min(self.budget - needed, self.config.dialogue_tokens or self.budget)
+        # Where the dialogue is not shared, each longer option cuts its own copy further.
+        spare = 0 if self.config.share_dialogue else max(options) - min(options)
+        limit = self.config.dialogue_tokens or self.budget
+        return min(self.budget - needed + spare, limit), min(self.budget - needed, limit)
 
     def _option_weight(self, text: str, ids: Ids) -> float:
         lengths = {"none": 1, "tokens": len(ids), "characters": len(text)}
@@ -198,42 +194,24 @@ class PairPrompter(Prompter):
     ) -> tuple[Ids, list[Tokens]]:
         return [], self.tokeniser.paired(opening, dialogues, asked)
 
-    def shaped(self, trunk: Trunk, branch: Branch, lead: int) -> tuple[Trunk, Branch]:
-        ends = list(itertools.accumulate(map(len, [branch.tokens, *branch.options])))
-        # For the question and each option: its tokens, and then its values of each field.
-        asked, *options = (
-            [tokens, *(each[end - len(tokens) : end] for each in branch.marks)]
-            for tokens, end in zip([branch.tokens, *branch.options], ends, strict=True)
-        )
+    def shaped(self, said: Rows, asked: Rows, options: list[Rows], lead: int) -> list[Rows]:
         if self.config.share_dialogue:  # Each option opens with its own classification token.
-            leaves = [_in_turn([self.start, *[[0]] * len(branch.marks)], each) for each in options]
-            return trunk, _with(branch, asked, leaves)
-        said = [trunk.tokens, *trunk.marks]
-        leaves = [self._sequence(said, asked, each, lead) for each in options]
-        whole = len(trunk.tokens) + len(branch.tokens) + max(map(len, branch.options))
-        branch = dataclasses.replace(branch, truncated=branch.truncated or whole > self.budget)
-        nothing: Rows = [()] * len(leaves[0])
-        return Trunk((), ((),) * len(nothing[1:])), _with(branch, nothing, leaves)
+            return [said, asked, *(_in_turn(self._unmarked(self.start), x) for x in options)]
+        nothing: Rows = [()] * (len(said) + 1)
+        return [nothing, nothing, *(self._sequence(said, asked, x, lead) for x in options)]
 
     def _sequence(self, said: Rows, asked: Rows, option: Rows, lead: int) -> Rows:
         """With a copy of the dialogue that is cut to this option's room, and each token's part."""
         named = {"dialogue": said, "question": asked, "option": option}
         rows = _in_turn(*([*x, [PARTS.index(name)] * len(x[0])] for name, x in named.items()))
-        extra = max(0, len(rows[0]) - self.budget)
-        start = (
-            lead if self.config.truncation == "end" else len(said[0]) - len(self.closing) - extra
-        )
+        extra, spoken = max(0, len(rows[0]) - self.budget), len(said[0]) - len(self.closing)
+        start = lead if self.config.truncation == "end" else spoken - extra
         return [[*row[:start], *row[start + extra :]] for row in rows]
 
 
-def _in_turn(*pieces: Rows) -> Rows:
-    return [joined(row) for row in zip(*pieces, strict=True)]
+def _in_turn(*pieces: Rows) -> list[tuple]:
+    return [_joined(row) for row in zip(*pieces, strict=True)]
 
 
-def _with(branch: Branch, asked: Rows, options: Sequence[Rows]) -> Branch:
-    tokens, marks = [each[0] for each in options], _in_turn(asked, *options)[1:]
-    return dataclasses.replace(branch, tokens=asked[0], options=tokens, marks=marks)
-
-
-def joined(pieces: Sequence[Sequence]) -> tuple:
+def _joined(pieces: Sequence[Sequence]) -> tuple:
     return tuple(itertools.chain.from_iterable(pieces))

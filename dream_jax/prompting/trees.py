@@ -31,7 +31,7 @@ class Branch:
     marks: Sequence[Sequence[float]]  # As a trunk's, through the question and then each option.
     option_weights: Sequence[float]
     targets: Sequence[float]  # Each option's share of the right answer. All 0 if none is known.
-    truncated: bool
+    truncated: bool = False
 
     @functools.cached_property
     def size(self) -> int:
@@ -82,32 +82,24 @@ def grow_trees(trunk: Trunk, branches: Sequence[Branch], row_length: int) -> Ite
 
 def describe(backbone: TextModel, fields: Mapping[str, TokenField], tree: Tree) -> str:
     """The tree's first question as text again, beside its marks, for a person to check."""
-
-    def tags(marks: Sequence[float]) -> list[str]:
-        return [
-            field.labels[mark - 1] if mark <= len(field.labels) else f"{name}={mark}"
-            for (name, field), mark in zip(fields.items(), map(int, marks), strict=True)
-            if mark
-        ]
-
     trunk, branch = tree.trunk, tree.branches[0]
-    names = [""] * len(trunk.tokens) + ["question"] * len(branch.tokens)
-    pieces = [0] * len(names)  # So that two options never join on one line.
+    names = [("", 0)] * len(trunk.tokens) + [("question", 0)] * len(branch.tokens)
     for n, (option, target) in enumerate(zip(branch.options, branch.targets, strict=True)):
-        names += ["answer" if target > 0.5 else "option"] * len(option)
-        pieces += [n] * len(option)
+        names += [("answer" if target > 0.5 else "option", n)] * len(option)
     tokens = itertools.chain(trunk.tokens, branch.tokens, *branch.options)
     marks = [(*a, *b) for a, b in zip(trunk.marks, branch.marks, strict=True)][: len(fields)]
-    parts: list[tuple[list[str], Sequence[int]]] = [(["opening"], trunk.prefix)]
-    columns = zip(tokens, pieces, names, *marks, strict=True)
-    for (_, name, *own), run in itertools.groupby(columns, key=lambda column: column[1:]):
-        parts.append(([*tags(own), *name.split()], [column[0] for column in run]))
-    width = max(10, *(len(" ".join(words)) for words, _ in parts))
-    return "\n".join(
-        f"{' '.join(words):>{width}} | {line}"
-        for words, ids in parts
-        for line in _decode(backbone, ids).splitlines()
-    )
+    parts: list[tuple[str, Sequence[int]]] = [("opening", trunk.prefix)]
+    columns = zip(tokens, names, *marks, strict=True)
+    for ((part, _), *own), run in itertools.groupby(columns, key=lambda column: column[1:]):
+        tags = [
+            field.labels[mark - 1] if mark <= len(field.labels) else f"{name}={mark}"
+            for (name, field), mark in zip(fields.items(), own, strict=True)
+            if mark
+        ]
+        parts.append((" ".join([*tags, part]).strip(), [column[0] for column in run]))
+    width = max(10, *(len(title) for title, _ in parts))
+    lines = ((title, x) for title, ids in parts for x in _decode(backbone, ids).splitlines())
+    return "\n".join(f"{title:>{width}} | {line}" for title, line in lines)
 
 
 def _decode(backbone: TextModel, ids: Sequence[int]) -> str:

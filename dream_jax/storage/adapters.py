@@ -53,6 +53,7 @@ class Adapter(NamedTuple):
     ) -> Iterator[tuple[str, np.ndarray]]:
         """`config` is the base's. A changed matrix is float32, which keeps a small update."""
         waiting, whole = self._modules(), self._head()
+        misfit = f"The adapter in {self.name} was made for another base model"
         for name, tensor in tensors:
             if (place := _PLACE.search(name)) and place["head"] in whole.values():
                 continue
@@ -60,20 +61,17 @@ class Adapter(NamedTuple):
                 update = self._update(waiting.pop(place[0]))
                 update = update.T if config["model_type"] in _STORES_INPUTS_FIRST else update
                 if update.shape != tensor.shape:
-                    raise self._misfit(f"the shape of {name} differs")
+                    raise UserError(f"{misfit}: the shape of {name} differs.")
                 tensor = tensor.astype(np.float32) + update
             yield name, tensor
         if waiting:
-            raise self._misfit(f"that has no {min(waiting)}")
+            raise UserError(f"{misfit}: this one has no {min(waiting)}.")
         yield from ((name.removeprefix(PREFIX), self.factors[name]) for name in whole)
 
     def _head(self) -> dict[str, str]:
         """The tensors that replace a part of an encoder's head, and each one's part."""
         places = {name: _PLACE.search(name) for name in self.factors if ".lora_" not in name}
         return {name: place["head"] for name, place in places.items() if place and place["head"]}
-
-    def _misfit(self, cause: str) -> UserError:
-        return UserError(f"The adapter in {self.name} was made for another base model: {cause}.")
 
     def _modules(self) -> dict[str, str]:
         """PEFT's name for each module that it adapts, by the end of its matrix's name."""

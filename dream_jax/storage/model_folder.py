@@ -66,9 +66,6 @@ class Staged(NamedTuple):
 def replacing(folder: epath.Path) -> Iterator[Staged]:
     """The staged files take the earlier model's place once all are whole."""
     present = [path.name for path in files.children(folder) if not path.name.startswith(".")]
-    with contextlib.suppress(UserError, LookupError, TypeError):  # Format 3 lists its own hashes.
-        hashes = files.read_json(folder / RECORD)["files"]
-        outputs.adopt(folder, _KIND, hashes | {RECORD: files.sha256(folder / RECORD)})
     if present and not any(outputs.is_ours(folder, _KIND, name) for name in present):
         raise UserError(f"{folder} holds other files. Name a new or empty folder.")
     earlier = list(filter(_MODEL_FILE.fullmatch, present))

@@ -4,6 +4,7 @@ The weights pass through the host's memory one at a time, and never reach a devi
 needed a mesh to train needs none here.
 """
 
+import ast
 import itertools
 import math
 import os
@@ -18,7 +19,6 @@ from dream_jax import systems
 from dream_jax.choice.backbone import BUILT_IN, Backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import flatten
-from dream_jax.console import warn
 from dream_jax.errors import UserError
 from dream_jax.storage import adapters, files, hub, model_folder, runs
 from dream_jax.training.streaming import trained_values
@@ -30,24 +30,6 @@ FORMAT_VERSION = 4
 _SHARD_BYTES = 2**28
 _MAX_SHARDS = 100  # About. A very large model has larger shards instead of more.
 _ROLES = ("bos", "eos", "pad", "unk")
-_README = """\
-# A multiple-choice reader on {backbone}
-
-This is {what}, trained by dream_jax.
-
-    pip install torch transformers{peft}
-    python score.py QUESTIONS.jsonl
-
-Each line of the file is one question:
-
-    {{"dialogue": ["M: Tea?", "W: Coffee, please."], "question": "What does the woman want?", \
-"choice": ["Tea.", "Coffee."]}}
-
-For each, `score.py` prints a JSON list with the options' scores, and the highest is the answer.
-They are the scores of `dream-jax evaluate` in float32, with the options in their given order. The
-network alone gives other scores, since the head in `head.safetensors` is part of them.
-`dream_text/` turns a question into tokens, by the run's config and prompt in `dream_jax.json`.
-"""
 
 Values = dict[str, np.ndarray]
 
@@ -77,7 +59,9 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = 
         for name, settings in _text_settings(backbone).items():
             staged.add_json(name, settings)
         staged.contents["tokenizer.json"] = backbone.tokenizer.to_str()
-        staged.contents.update(_scripts(backbone, adapter))
+        staged.contents.update(scripts := _scripts())
+        about = ast.get_docstring(ast.parse(scripts["score.py"]))
+        staged.contents["README.md"] = f"# Tuned from {backbone.name}\n\n{about}\n"
 
 
 def _write_merged(staged: model_folder.Staged, learner: ChoiceLearner, trained: Tensors) -> Values:
@@ -179,7 +163,7 @@ def _model_config(backbone: Backbone, rows: int) -> dict[str, Any]:
 
 def _text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
     """tokenizer_config.json and generation_config.json."""
-    own, generation = backbone.text_settings or _read_again(backbone)
+    own, generation = backbone.text_settings or ({}, {})
     added = backbone.tokenizer.get_added_tokens_decoder()
     special = {n: token.content for n, token in added.items() if token.special}
     ids = {f"{role}_token_id": backbone.config.get(f"{role}_token_id") for role in _ROLES}
@@ -214,18 +198,6 @@ def _text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
     }
 
 
-def _read_again(backbone: Backbone) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For a checkpoint that does not carry them."""
-    if backbone.name in BUILT_IN:
-        return {}, {}
-    try:
-        model = hub.find_model(backbone.name, backbone.revision, weights=False)
-    except UserError as error:
-        warn(f"{error} So the export has only the special tokens that the checkpoint names.")
-        return {}, {}
-    return model.tokenizer_settings(), model.generation_settings()
-
-
 def _record(learner: ChoiceLearner) -> dict[str, Any]:
     backbone, config = learner.backbone, learner.config
     arch, heads = backbone.architecture, config.added("heads").items()
@@ -247,11 +219,9 @@ def _some(owner: object, *names: str) -> dict[str, Any]:
     return {name: getattr(owner, name) for name in names}
 
 
-def _scripts(backbone: Backbone, adapter: bool) -> dict[str, str]:
+def _scripts() -> dict[str, str]:
     """score.py, and a copy of each module that it imports, in a package of another name."""
-    what = "a LoRA adapter for PEFT" if adapter else "a model for transformers"
-    peft = " peft" if adapter else ""
-    found = {"README.md": _README.format(backbone=backbone.name, what=what, peft=peft)}
+    found: dict[str, str] = {}
     package, waiting = resources.files("dream_jax"), {"score.py": "workflows/exported_score.py"}
     while waiting:
         name, path = waiting.popitem()

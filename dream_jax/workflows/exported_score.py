@@ -1,8 +1,15 @@
-"""Scores multiple-choice questions with the model in this folder, as dream_jax does.
+"""This is a multiple-choice reader that dream_jax trained.
 
+    pip install torch transformers peft
     python score.py QUESTIONS.jsonl
 
-README.md describes the input. For each question, it prints a JSON list of the options' scores.
+Each line of the file is one question:
+
+    {"dialogue": ["M: Tea?", "W: No."], "question": "Who offers?", "choice": ["He.", "She."]}
+
+For each, `score.py` prints a JSON list of the options' scores, as `dream-jax evaluate` gives them
+in float32. The network alone gives other scores: they also depend on `head.safetensors`, and on
+the prompt that `dream_text/` writes. `dream_jax.json` holds the run's config.
 """
 
 import json

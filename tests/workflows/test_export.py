@@ -85,15 +85,6 @@ def test_a_file_that_export_did_not_write_is_never_replaced(checkpoint, tmp_path
         export(checkpoint, tmp_path / "first/config.json")
 
 
-def test_an_export_that_lists_its_own_hashes_is_replaced(checkpoint, tmp_path):
-    for name in ("speakers.py", "config.json"):
-        (tmp_path / name).write_text("Of format 3.")
-    hashes = {path.name: files.sha256(path) for path in tmp_path.iterdir()}
-    (tmp_path / "dream_jax.json").write_text(json.dumps({"format_version": 3, "files": hashes}))
-    export(checkpoint, tmp_path)
-    assert b"Of format 3." not in contents(tmp_path).values()
-
-
 def test_score_py_needs_only_what_transformers_installs(checkpoint, tmp_path):
     export(checkpoint, tmp_path)
     sources = "".join(path.read_text() for path in tmp_path.rglob("*.py"))

@@ -18,7 +18,7 @@ import dream_jax
 from dream_jax.errors import UserError
 from dream_jax.storage import hub
 from dream_jax.storage.experiment import Experiment
-from dream_jax.storage.runs import Checkpoint, Run, find_checkpoint
+from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.training.checkpoints import Saver
 from dream_jax.training.engine import State
 from dream_jax.workflows.export import export
@@ -164,14 +164,9 @@ def test_what_an_adapter_cannot_hold_is_refused(overrides, cause, tmp_path):
         export(find_checkpoint(saved_run(tmp_path, "llama", overrides)), tmp_path / "out", True)
 
 
-@pytest.mark.parametrize("carried", [True, False], ids=["in the checkpoint", "in the backbone"])
-def test_an_export_keeps_its_special_tokens_and_its_template(carried, tmp_path, monkeypatch):
+def test_an_export_keeps_its_special_tokens_and_its_template(tmp_path):
     checkpoint = find_checkpoint(saved_run(tmp_path, "llama", {}))
-    if carried:
-        shutil.rmtree(tmp_path / "backbone")
-    else:
-        record = {key: x for key, x in checkpoint.model().items() if key != "text_settings"}
-        monkeypatch.setattr(Checkpoint, "model", lambda _: record)
+    shutil.rmtree(tmp_path / "backbone")
     export(checkpoint, out := tmp_path / "out")
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
     assert (tokenizer.bos_token, tokenizer.eos_token, len(tokenizer)) == ("<s>", "</s>", 1026)
