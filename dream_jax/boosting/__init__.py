@@ -1,8 +1,7 @@
 """GBDT++: six groups of features, with one example for each option, and LightGBM's trees."""
 
-import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import lightgbm
@@ -10,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from dream_jax.config import Config, FeatureConfig
-from dream_jax.data.types import Answer, Question, data_hash
+from dream_jax.data.types import Answer, Question
 from dream_jax.data.words import words
 from dream_jax.errors import UserError
 from dream_jax.knowledge.counts import ConceptNet, Corpus
-from dream_jax.knowledge.resources import RESOURCE_OF_GROUP, Knowledge
+from dream_jax.knowledge.resources import Knowledge
 from dream_jax.knowledge.vectors import Vectors
 from dream_jax.lexical import scorer
 
@@ -68,24 +67,30 @@ def _matrix(groups: dict[str, sparse.csr_array]) -> sparse.csr_matrix:
     return sparse.csr_matrix(sparse.hstack(list(groups.values())))
 
 
-@functools.lru_cache(8)
-def _measured(data: str, focused: bool) -> dict[tuple[str, str], np.ndarray]:
-    """What this process has measured on some data. Seeds and ablations ask for it again."""
-    return {}
+def _sw_and_d(problems: list[scorer.Problem]) -> np.ndarray:
+    found = scorer.match(problems)
+    return np.stack([found.sw, found.d], axis=-1)
 
 
 class Features:
     def __init__(self, config: FeatureConfig, knowledge: Knowledge, vocabulary: Sequence[str]):
         self.config = config
         self.columns = {word: n for n, word in enumerate(vocabulary)}
-        self.vectors = Vectors(knowledge["vectors"]) if "vectors" in knowledge else None
-        self.graph = ConceptNet(knowledge["conceptnet"]) if "conceptnet" in knowledge else None
-        self.corpus = Corpus(knowledge["corpus"]) if "corpus" in knowledge else None
-        # Each group in use and the hash of its resource. Saved trees rely on this order.
-        self.sources = {name: "" for name in ("rules", "position") if getattr(config, name)}
-        for name in ("pmi", "relations", "vectors"):
-            if resource := knowledge.get(RESOURCE_OF_GROUP[name]):
-                self.sources[name] = resource.origin["sha256"]
+        # Each gives, for each problem, a row for each option. Saved trees rely on this order.
+        self.measures: dict[str, Callable[[list[scorer.Problem]], Any]] = {}
+        if config.rules:
+            self.measures["rules"] = _sw_and_d
+        if config.position:
+            self.measures["position"] = lambda problems: scorer.match(problems).position
+        if "corpus" in knowledge:
+            pmi = Corpus(knowledge["corpus"]).pmi
+            self.measures["pmi"] = lambda problems: [pmi(p.options, p.passage) for p in problems]
+        if "conceptnet" in knowledge:
+            counts = ConceptNet(knowledge["conceptnet"]).counts
+            self.measures["relations"] = lambda ps: [counts(p.options, p.passage) for p in ps]
+        if "vectors" in knowledge:
+            vectors = Vectors(knowledge["vectors"])
+            self.measures["vectors"] = lambda problems: scorer.cosines(problems, vectors)
 
     def __call__(self, questions: Sequence[Question]) -> dict[str, sparse.csr_array]:
         """Each group's columns. An option competes only with its own question's, so each
@@ -93,7 +98,8 @@ class Features:
         sizes = np.array([len(question.options) for question in questions])
         groups = {}
         starts = sizes.cumsum() - sizes
-        for name, values in self.measures(questions).items():
+        for name in self.measures:
+            values = self._measure(name, questions)
             totals = np.add.reduceat(np.nan_to_num(values), starts)
             counts = np.add.reduceat(np.isfinite(values), starts, dtype=float)
             relative = values - (totals / np.maximum(counts, 1)).repeat(sizes, axis=0)
@@ -102,40 +108,17 @@ class Features:
             groups["bag_of_words"] = self._bag_of_words(questions)
         return groups
 
-    def measures(self, questions: Sequence[Question]) -> dict[str, np.ndarray]:
-        """The groups but the bag of words, as [all options, features]."""
-        measured = _measured(data_hash(questions), self.config.speakers)
-        for name, source in self.sources.items():
-            if (name, source) not in measured:
-                measured[name, source] = self._measure(name, questions)
-        return {name: measured[name, source] for name, source in self.sources.items()}
-
     def _measure(self, name: str, questions: Sequence[Question]) -> np.ndarray:
         focused = self.config.speakers and name != "relations"
         problems, rows = scorer.views(questions, focused, True, as_said=name == "vectors")
-        values: Any  # For each problem, a row for each option.
-        if name == "vectors" and self.vectors:
-            values = scorer.cosines(problems, self.vectors)
-        elif name == "pmi" and self.corpus:
-            values = [self.corpus.pmi(each.options, each.passage) for each in problems]
-        elif name == "relations" and self.graph:
-            values = [self.graph.counts(each.options, each.passage) for each in problems]
-        else:
-            found = scorer.match(problems)
-            values = np.stack([found.sw, found.d], axis=-1) if name == "rules" else found.position
-        by_view = [
-            np.concatenate([values[n][: len(problems[n].options)] for n in view])
-            for view in (rows if focused else rows[:1])
-        ]
-        return np.column_stack(by_view)
+        values = self.measures[name](problems)
+        views = rows if focused else rows[:1]
+        by_view = ([values[n][: len(problems[n].options)] for n in view] for view in views)
+        return np.column_stack(list(map(np.concatenate, by_view)))
 
     def _bag_of_words(self, questions: Sequence[Question]) -> sparse.csr_array:
         options = [option for question in questions for option in question.options]
-        places = [
-            (row, self.columns[word])
-            for row, option in enumerate(options)
-            for word in words(option)
-            if word in self.columns
-        ]
+        spelled = ((row, word) for row, option in enumerate(options) for word in words(option))
+        places = [(row, self.columns[word]) for row, word in spelled if word in self.columns]
         indices = tuple(np.array(places, np.int32).reshape(-1, 2).T)
         return sparse.csr_array((np.ones(len(places)), indices), (len(options), len(self.columns)))

@@ -27,7 +27,7 @@ class Written(NamedTuple):
 
     where: str
     value: Any
-    options: Sequence[str]
+    options: tuple[str, ...]
     marks: Sequence[str] = ()  # The labels, such as A or 1, that the row gives its options.
     expected: str = ""  # The form that such a set is known to have, if any.
     counts_from_0: bool = False  # The options' columns do.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dream_jax.data.types import Dialogue
+from dream_jax.data.types import Dialogue, Question, Turn
 
 THRESHOLD = 0.45  # The similarity from which a dialogue recurs.
 
@@ -31,6 +31,27 @@ class Match(NamedTuple):
     other: Dialogue
     similarity: float  # The share of the shorter one's letters that lie in pieces of the longer.
     exact: bool  # They have the same letters.
+
+
+def compared_texts(questions: Sequence[Question]) -> list[Dialogue]:
+    """Each question's dialogue. With no passage, the question and its options stand in for one."""
+    return [
+        each.dialogue
+        if each.dialogue.turns
+        else Dialogue(each.dialogue.id, (Turn("", " ".join([each.text, *sorted(each.options)])),))
+        for each in questions
+    ]
+
+
+def without_recurring(questions: Sequence[Question], others: Sequence[Question]) -> list[Question]:
+    pairs = zip(questions, recur(questions, others), strict=True)
+    return [question for question, recurs in pairs if not recurs]
+
+
+def recur(questions: Sequence[Question], others: Sequence[Question]) -> list[bool]:
+    texts = compared_texts(questions)
+    recurring = {match.dialogue for match in find_overlap(texts, compared_texts(others))}
+    return [text in recurring for text in texts]
 
 
 def find_overlap(dialogues: Iterable[Dialogue], others: Iterable[Dialogue]) -> list[Match]:

@@ -1,6 +1,5 @@
 """Makes checked questions of a file's rows. Every format passes through here."""
 
-import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -83,17 +82,16 @@ class _Reader:
         read = {"", *columns.values(), *layout.option_columns}
         extra = {k: _unpacked(v) for k, v in row.items() if k not in read and not is_blank(v)}
         index, target = self._asked[dialogue.id], target_speaker(text, dialogue.turns)
-        self.questions.append(
-            Question(dialogue, index, text, tuple(written.options), None, target, extra)
-        )
+        self.questions.append(Question(dialogue, index, text, written.options, None, target, extra))
         self.written.append(written)
         self._asked[dialogue.id] += 1
 
 
 def _unpacked(value: Any) -> Any:
-    with contextlib.suppress(UserError):  # Only a plug-in can tell if such a text is wrong.
+    try:
         return cells.unpack_list(value, "")
-    return value
+    except UserError:  # Only a plug-in can tell if such a text is wrong.
+        return value
 
 
 def _with_labels(

@@ -10,7 +10,7 @@ from pathlib import Path
 from etils import epath
 
 from dream_jax.console import note
-from dream_jax.data import folders
+from dream_jax.data import folders, overlap
 from dream_jax.data.cells import MAX_FILE_BYTES, Row
 from dream_jax.data.fields import Reading
 from dream_jax.data.formats import json_files, tables
@@ -134,6 +134,23 @@ def dev_questions(data: Data) -> list[Question]:
     """Those that can choose a run's best step. There may be none."""
     dev = load_with_bare(data, "dev") if "dev" in available_splits(data) else []
     return [question for question in dev if not question.is_bare]
+
+
+def held_out(data: Data) -> list[Question]:
+    """The questions of whichever of dev and test the data has."""
+    splits = (split for split in available_splits(data) if split != "train")
+    return [question for split in splits for question in load_with_bare(data, split)]
+
+
+def seen(data: Data, split: str, questions: Sequence[Question]) -> list[bool] | None:
+    """For each question of a split, whether the training split has it. None if there is none."""
+    if split == "train" or "train" not in available_splits(data):
+        return None
+    try:
+        return overlap.recur(questions, load_with_bare(data, "train"))
+    except UserError as error:  # The split that is scored is whole, so its accuracy stands.
+        note(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
+        return None
 
 
 def load_annotations(data: files.PathLike, split: str) -> Annotations:

@@ -4,8 +4,7 @@ import textwrap
 from typing import Any
 
 from dream_jax.data import sources
-from dream_jax.data.leaks import compared_texts
-from dream_jax.data.overlap import THRESHOLD, find_overlap
+from dream_jax.data.overlap import THRESHOLD, compared_texts, find_overlap
 from dream_jax.data.types import Dialogue
 from dream_jax.errors import UserError
 from dream_jax.storage import files

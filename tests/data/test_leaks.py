@@ -6,7 +6,7 @@ import json
 import pytest
 
 from dream_jax import Question, UserError, load_questions
-from dream_jax.data.leaks import seen
+from dream_jax.data.sources import seen
 from dream_jax.data.types import data_hash
 from dream_jax.prompting.prompts import shot_questions
 from dream_jax.prompting.shots import drawn_shots, refuse_repeats

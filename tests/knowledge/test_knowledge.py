@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax import UserError, boosting
+from dream_jax import UserError
 from dream_jax.boosting import Features
-from dream_jax.data.types import accuracy, without_dialogues
+from dream_jax.data.types import accuracy
 from dream_jax.data.words import STOP_WORDS
 from dream_jax.knowledge import cache, counts, resources, vectors
 from dream_jax.lexical import scorer
@@ -149,30 +149,6 @@ def test_features_have_both_views_and_their_relative_values(knowledge):
     assert groups["bag_of_words"].toarray().tolist() == [[0], [1]]
     expected = [[5 / 6, 2 / 3, 1 / 4, 1 / 3], [2 / 6, 0, -1 / 4, -1 / 3]]
     np.testing.assert_allclose(groups["position"].toarray(), expected, atol=1e-8)
-
-
-def test_remembered_features_equal_fresh_ones(knowledge, sample, tmp_path):
-    other = tmp_path / "other.txt"
-    other.write_text("man 1 0\nwoman 1 1\ngo 0 1\nwork 2 -1\n")
-    cases = [
-        ({"features.pmi": False}, sample),
-        ({}, sample),
-        ({"features.speakers": False}, sample),
-        ({"knowledge.vectors": str(other)}, sample),
-        ({}, without_dialogues(sample)),
-    ]
-
-    def measure(overrides, asked):
-        config = dream_jax.load_config("gbdtpp", knowledge | overrides)
-        return list(
-            Features(config.features, resources.from_sources(config, GROUPS), [])
-            .measures(asked)
-            .items()
-        )
-
-    for case, remembered in zip(cases, [measure(*case) for case in cases], strict=True):
-        boosting._measured.cache_clear()
-        np.testing.assert_equal(remembered, measure(*case))
 
 
 def test_a_boosted_run_needs_nothing_else_and_names_what_it_left_out(
