@@ -21,7 +21,7 @@ from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import flatten
 from dream_jax.errors import UserError
 from dream_jax.storage import adapters, files, hub, model_folder, runs
-from dream_jax.training.streaming import trained_values
+from dream_jax.training.checkpoints import trained_values
 from dream_jax.transformer.narrow import Int8
 from dream_jax.transformer.weights import Tensors, hugging_face_names, streamed_tensors
 
@@ -50,7 +50,7 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = 
 
     with model_folder.replacing(folder) as staged:
         write = _write_adapter if adapter else _write_merged
-        small = write(staged, learner, trained_values(checkpoint, learner))
+        small = write(staged, learner, trained_values(checkpoint))
         extras = {name: x for name, x in small.items() if name in learner.own_values}
         if "head" in extras:
             extras["head"] = extras["head"] * np.float32(config.model.head_scale)

@@ -13,7 +13,6 @@ from safetensors.numpy import load_file
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.storage import files, hub, model_folder, outputs
 from dream_jax.storage.runs import Checkpoint, find_checkpoint
-from dream_jax.training import streaming
 from dream_jax.workflows import export as exporting
 from dream_jax.workflows.export import export
 from tests import helpers
@@ -43,7 +42,6 @@ def test_shards_hold_the_checkpoints_weights_and_replace_an_earlier_export(
     (tmp_path / ".dream_jax-unfinished-killed").mkdir()
     with monkeypatch.context() as patch:
         patch.setattr(exporting, "_SHARD_BYTES", 100_000)
-        patch.setattr(streaming, "_NUMBERS_AT_ONCE", 20_000)
         export(checkpoint, tmp_path)
     model = hub.find_model(str(tmp_path))
     assert len(model.weight_files()) > 3 and not (tmp_path / "model.safetensors").exists()
