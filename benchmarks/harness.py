@@ -16,7 +16,7 @@ from benchmarks.measuring import Isolated, spread
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.systems import kind_of
-from dream_jax.training import allocator
+from dream_jax.training import runtime
 
 TOLERANCE = 1e-3  # In log-likelihood.
 SHOTS = (0, 5)
@@ -49,7 +49,7 @@ class Harness(Side):
     def __init__(self, backbone: str):
         from lm_eval.models.huggingface import HFLM
 
-        allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+        runtime.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
         self.model = HFLM(backbone, device="cpu", dtype="float32", attn_implementation="sdpa")
         self.model.model.config.use_cache = False
         self.read: list[int] = []
@@ -79,7 +79,7 @@ class Ours(Side):
     def __init__(self, config: Config, questions: Sequence[Question]):
         from dream_jax.training.inference import NeuralScorer
 
-        allocator.keep_freed_memory()
+        runtime.keep_freed_memory()
         kind: Any = kind_of(config)
         self.scorer, self.questions = NeuralScorer(kind, config, None), questions
         self.engine: Any = self.scorer.engine

@@ -11,15 +11,15 @@ from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.systems import new_learner
-from dream_jax.training import allocator
+from dream_jax.training import runtime
 from dream_jax.training.chips import CHIPS
 from dream_jax.training.engine import Engine
 
 
 class Ours:
     def __init__(self, config: Config, questions: Sequence[Question]):
-        if not allocator.has_accelerator_plugin():
-            allocator.keep_freed_memory()
+        if not runtime.has_accelerator_plugin():
+            runtime.keep_freed_memory()
         learner = new_learner(config, questions)
         self.examples = learner.encode(questions)
         train = config.train

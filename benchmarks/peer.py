@@ -20,7 +20,7 @@ from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
 from dream_jax.prompting.backbone import load_backbone
-from dream_jax.training import allocator
+from dream_jax.training import runtime
 from dream_jax.transformer.weights import hugging_face_tensors
 from tests.plain_decoder import sequences
 
@@ -224,7 +224,7 @@ class Peer:
         """Compiles each block and the loss, and keeps that if a pass is then faster."""
         passes = sorted(self._passes(questions, self._lengths), key=len, reverse=True)
         if self.device == "cpu":
-            allocator.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
+            runtime.keep_freed_memory(trim=False)  # The allocator setting that helps ours.
             passes = [passes[0][:2]]  # Each takes seconds.
 
         def seconds(some: Sequence[int]) -> float:

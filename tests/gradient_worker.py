@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import dream_jax
+from dream_jax.nn import stacks
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.training import distributed, runtime
 from tests import helpers
@@ -24,7 +25,7 @@ def step_gradients(overrides):
     plan = BatchPlan([(0, 1), (2,), (3,), (4,), (-1,)], 5, 256)  # Five rows fit no mesh evenly.
     params, frozen = helpers.perturbed(engine)
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan)
-    kernel = jax.tree.leaves((params | frozen)["blocks.0.mlp.up.kernel"])[0]
+    kernel = jax.tree.leaves(stacks.by_layer(params | frozen)["blocks.0.mlp.up.kernel"])[0]
     return grads | metrics, kernel.size // kernel.addressable_shards[0].data.size
 
 

@@ -94,7 +94,7 @@ def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "Isolated", InProcess)
     monkeypatch.setattr(gpu, "ThreadPoolExecutor", lambda: ThreadPoolExecutor(1))
     monkeypatch.setattr("torch.compile", lambda function, **_: function)  # It takes a minute.
-    monkeypatch.setattr("dream_jax.training.allocator.keep_freed_memory", lambda **_: None)
+    monkeypatch.setattr("dream_jax.training.runtime.keep_freed_memory", lambda **_: None)
     results = dict(gpu.measure("sample", tmp_path, ["checks", "lora", "ask", "encoder"], tiny=True))
     assert not [each for each in results.values() if not each.get("passed", True)]
     assert results["checks"]["gpu"]["gradient_errors"]["bfloat16 xla"] > 1e-4

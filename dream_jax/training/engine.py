@@ -21,6 +21,7 @@ from dream_jax.nn.batches import BatchPlan, Examples
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Params
+from dream_jax.nn.placement import ROW_AXES
 from dream_jax.training import sharding
 from dream_jax.training.chips import compiler_options
 from dream_jax.training.optimizer import update_direction
@@ -51,6 +52,7 @@ class Engine:
         )
         self.device = self.mesh.devices.flat[0]
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self._by_rows = NamedSharding(self.mesh, PartitionSpec(None, ROW_AXES))
         self._direction = update_direction(self.config)
         self._row_devices = sharding.row_devices(self.mesh)
 
@@ -79,6 +81,7 @@ class Engine:
         self.train_step = Programs(
             self._train_step,
             batch_argument=2,
+            in_shardings=(None, None, self._by_rows, None, None, None),
             out_shardings=(self._state_shardings, self.replicated),
             donate_argnums=0,
             compiler_options=options,
@@ -86,6 +89,7 @@ class Engine:
         self.score_step = Programs(
             self._score_step,
             batch_argument=1,
+            in_shardings=(None, self._by_rows),
             out_shardings=self.replicated,
             compiler_options=options,
         )
@@ -148,13 +152,10 @@ class Engine:
     def abstract_batch(
         self, examples: Examples, plan: BatchPlan, accumulation: int
     ) -> dict[str, jax.ShapeDtypeStruct]:
-        """Each field is [micro-batches, rows, ...], with empty rows to divide it evenly."""
+        grid = self._grid(plan, accumulation)
+        placement = self._by_rows if jax.process_count() > 1 else None
         return {
-            name: jax.ShapeDtypeStruct(
-                (*self._grid(plan, accumulation), *empty.shape[1:]),
-                empty.dtype,
-                sharding=sharding.row_sharding(self.mesh, axis=1),
-            )
+            name: jax.ShapeDtypeStruct((*grid, *empty.shape[1:]), empty.dtype, sharding=placement)
             for name, empty in examples.arrays([()], plan.length).items()
         }
 
@@ -172,29 +173,24 @@ class Engine:
         for plan in {(plan.size, plan.length): plan for plan in plans}.values():
             step.prepare(*self.abstract_arguments(examples, plan, trains))
 
-    def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> Batch:
-        """This host builds only its own devices' rows."""
-        abstract = self.abstract_batch(examples, plan, accumulation)
-        micro_batches, rows = self._grid(plan, accumulation)
-        numbers = np.arange(micro_batches * rows).reshape(micro_batches, rows)
-
-        @functools.cache
-        def shard(start: int | None, stop: int | None) -> dict[str, np.ndarray]:
-            own = numbers[:, start:stop].ravel().tolist()
-            held = [plan.rows[n] if n < len(plan.rows) else () for n in own]
-            return {
-                name: values.reshape(micro_batches, -1, *values.shape[1:])
-                for name, values in examples.arrays(held, plan.length).items()
-            }
-
-        def field(name: str) -> jax.Array:
-            def of_device(index: Any) -> np.ndarray:
-                return shard(index[1].start, index[1].stop)[name]
-
-            shape, placement = abstract[name].shape, abstract[name].sharding
-            return jax.make_array_from_callback(shape, placement, of_device)
-
-        return {name: field(name) for name in abstract}
+    def batch(self, examples: Examples, plan: BatchPlan, accumulation: int = 1) -> dict[str, Any]:
+        """Each field is [micro-batches, rows, ...], with empty rows to divide it evenly."""
+        grid = self._grid(plan, accumulation)
+        numbers = np.arange(math.prod(grid)).reshape(grid)
+        # This host builds only its own devices' rows.
+        places = self._by_rows.addressable_devices_indices_map(grid).values()
+        own = np.unique([numbers[place] for place in places])
+        rows = [plan.rows[n] if n < len(plan.rows) else () for n in own]
+        fields = {
+            name: values.reshape(len(numbers), -1, *values.shape[1:])
+            for name, values in examples.arrays(rows, plan.length).items()
+        }
+        if jax.process_count() == 1:  # The step places these faster than any call before it.
+            return fields
+        return {
+            name: jax.make_array_from_process_local_data(self._by_rows, x, (*grid, *x.shape[2:]))
+            for name, x in fields.items()
+        }
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:

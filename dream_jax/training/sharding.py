@@ -38,10 +38,6 @@ def parameter_sharding(mesh: Mesh, name: str) -> NamedSharding:
     return NamedSharding(mesh, parameter_spec(name))
 
 
-def row_sharding(mesh: Mesh, axis: int = 0) -> NamedSharding:
-    return NamedSharding(mesh, P(*[None] * axis, ROW_AXES))
-
-
 def row_devices(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROW_AXES)
 
