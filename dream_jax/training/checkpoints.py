@@ -28,7 +28,6 @@ Arrays = dict[str, Any]  # By name: arrays, or their shapes and types.
 
 _MAX_CPU_COPY_BYTES = 2**30
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
-_SAVERS = itertools.count()  # Orbax names a barrier by its step, which the next run reaches too.
 
 
 def _by_name(tree: Any) -> Arrays:
@@ -64,10 +63,9 @@ def _read(folder: epath.Path, wanted: Arrays | None) -> Arrays:
     if wanted is None:
         stored = reader.metadata(folder).tree
         return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
+    on_host = ocp.RestoreArgs(restore_type=np.ndarray)
     places = {
-        name: ocp.ArrayRestoreArgs(sharding=x.sharding)
-        if x.sharding
-        else ocp.RestoreArgs(np.ndarray)
+        name: ocp.ArrayRestoreArgs(sharding=x.sharding) if x.sharding else on_host
         for name, x in wanted.items()
     }
     return reader.restore(folder, args=ocp.args.PyTreeRestore(wanted, places, partial_restore=True))
@@ -136,7 +134,7 @@ def restore_parameters(checkpoint: runs.Checkpoint, spare: Spare) -> tuple[Param
     return params, frozen or spare.frozen()
 
 
-def trained_values(checkpoint: runs.Checkpoint, *_: object) -> Iterator[tuple[str, np.ndarray]]:
+def trained_values(checkpoint: runs.Checkpoint) -> Iterator[tuple[str, np.ndarray]]:
     """On the host, a layer at a time. Damage may show only after the last, so read to the end."""
     stored, checksum = sorted(read(checkpoint, "params").items()), 0
     for _, layer in itertools.groupby(stored, lambda pair: pair[0].split(".")[:2]):
@@ -183,9 +181,7 @@ class Saver:
 
     def __init__(self, run: runs.Run, learner: Learner, experiment: Experiment):
         self._run, self._learner, self._experiment = run, learner, experiment
-        barriers = ocp.options.MultiprocessingOptions(barrier_sync_key_prefix=str(next(_SAVERS)))
-        handler = ocp.CompositeCheckpointHandler()
-        self._writer = ocp.AsyncCheckpointer(handler, multiprocessing_options=barriers)
+        self._writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._finisher = ThreadPoolExecutor(1)
         self._saving: Future | None = None
 

@@ -14,16 +14,16 @@ from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import Stopped, UserError
 from dream_jax.nn.learner import Batch, Neural
 from dream_jax.storage.runs import Run
-from dream_jax.training import checkpoints, distributed, runtime
+from dream_jax.training import distributed, runtime
+from dream_jax.training.checkpoints import Saver, set_aside_after
 from dream_jax.training.distributed import is_leader, say
 from dream_jax.training.optimizer import learning_rate
-from dream_jax.training.progress import MetricsLog, Progress, profiling
+from dream_jax.training.progress import MetricsLog, Progress, Watch, profiling
 from dream_jax.training.schedule import Schedule, Step
 from dream_jax.training.sharding import row_devices
 from dream_jax.training.spare import Spare, working
 from dream_jax.training.start import Start
 from dream_jax.training.validation import Baseline, Validator, out_of_patience
-from dream_jax.training.watching import Watch
 
 
 class Trainer:
@@ -38,7 +38,8 @@ class Trainer:
         baseline: Baseline,
         spare: Spare | None = None,
     ):
-        self.config, self.run, spare = config.train, run, spare or Spare()
+        self.config, self.run = config.train, run
+        spare = spare or Spare()
         if config.train.deterministic:
             runtime.check_deterministic()
         start = Start(kind, config, run, data.train)
@@ -84,25 +85,21 @@ class Trainer:
 
     def fit(self, watch: Watch) -> None:
         """Trains to the end, or saves and raises `Stopped` on a signal."""
-        distributed.by_leader(lambda: checkpoints.set_aside_after(self.run, self.step))
+        distributed.by_leader(lambda: set_aside_after(self.run, self.step))
         experiment = distributed.together(self.run.experiment)
         log = MetricsLog(self.run, self.step)
         with (
             working(self.engine),
             distributed.stop_requests() as stop_signal,
             closing(Progress(log, watch, self.engine.mesh, self.step, self.total)) as progress,
-            closing(checkpoints.Saver(self.run, self.engine.learner, experiment)) as saver,
+            closing(Saver(self.run, self.engine.learner, experiment)) as saver,
             ExitStack() as profile,
         ):
             if not out_of_patience(log.records, self.config):
                 self._take_steps(progress, saver, profile, stop_signal)
 
     def _take_steps(
-        self,
-        progress: Progress,
-        saver: checkpoints.Saver,
-        profile: ExitStack,
-        stop_signal: Callable[[], int],
+        self, progress: Progress, saver: Saver, profile: ExitStack, stop_signal: Callable[[], int]
     ) -> None:
         config, alarm = self.config, distributed.Alarm(60 * self.config.checkpoint_minutes)
         for planned, batch in self._batches():

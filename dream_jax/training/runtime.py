@@ -140,26 +140,3 @@ def _reserve_huge_pages(glibc: ctypes.CDLL) -> None:
         start = ctypes.c_void_p(gap - gap % mmap.PAGESIZE)
         glibc.madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
         glibc.free(ctypes.c_void_p(gap))
-
-
-def keep_cpu_backend() -> None:
-    """The rule-based scorer computes in float64 on the host, even under JAX_PLATFORMS=tpu."""
-    platforms = jax.config.values["jax_platforms"]
-    if platforms and "cpu" not in platforms.split(","):
-        jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default.
-
-
-def make_deterministic() -> None:
-    """Asks for GPU kernels that add in a fixed order. XLA reads its flags once, as it starts."""
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
-
-
-def hide_abandoned_transfers() -> None:
-    """Once one array fails to be written or read, each other one would print a traceback."""
-    show = sys.unraisablehook
-
-    def show_others(event: Any) -> None:
-        if not str(event.exc_value).startswith(_OF_ABANDONED_TRANSFERS):
-            show(event)
-
-    sys.unraisablehook = show_others

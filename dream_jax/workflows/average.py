@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dream_jax import systems
-from dream_jax.config import Config
 from dream_jax.console import say, warn
 from dream_jax.errors import UserError
 from dream_jax.nn.learner import Neural
@@ -31,32 +30,11 @@ def average(sources: Sequence[files.PathLike], output: files.PathLike) -> runs.C
     if not isinstance(kind := systems.kind_of(config), Neural):
         raise UserError(f"{config.system} has no weights to average. Use the ensemble command.")
     run = runs.Run(output)
-    if not _is_vacant(run):
+    others = set(files.children(run.path)) - {run.checkpoints_folder}
+    # What a killed average had begun to write may go.
+    if others or files.children(run.checkpoints_folder) != checkpoints.half_written(run):
         raise UserError(f"{run.path} is not empty. Name a new or empty folder.")
     _check_same_model(kind, members)
-    was_there = run.path.exists()
-    outputs.claim_folder(run.path)
-    try:
-        checkpoints.set_aside_after(run, 0)
-        _save_mean(kind, config, members, run)
-    except BaseException:
-        (run.checkpoints_folder if was_there else run.path).rmtree(missing_ok=True)
-        raise
-    return runs.find_checkpoint(run.path)
-
-
-def _is_vacant(run: runs.Run) -> bool:
-    """Whether it holds nothing, or only what an average that was killed had begun to write."""
-    others = [path for path in files.children(run.path) if path != run.checkpoints_folder]
-    begun = files.children(run.checkpoints_folder)
-    if others or (run.checkpoints_folder.exists() and not run.checkpoints_folder.is_dir()):
-        return False
-    return set(begun) <= set(checkpoints.half_written(run))
-
-
-def _save_mean(
-    kind: Neural, config: Config, members: Sequence[runs.Checkpoint], run: runs.Run
-) -> None:
     params = _mean(members)
     if config.name:
         config.name += " averaged"
@@ -66,9 +44,12 @@ def _save_mean(
     step, paths = max(each.step for each in members), [str(each.path) for each in members]
     unfinished = any(each.is_unfinished for each in members)
     learner = kind.saved(config, members[0].model())
+    outputs.claim_folder(run.path)
+    checkpoints.set_aside_after(run, 0)
     saver = checkpoints.Saver(run, learner, scored_experiment(config, members[0]))
     with contextlib.closing(saver):
         saver.save(step, State(params, ()), None, {}, average_of=paths, unfinished=unfinished)
+    return runs.find_checkpoint(run.path)
 
 
 def _mean(members: Sequence[runs.Checkpoint]) -> dict[str, Any]:

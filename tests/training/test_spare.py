@@ -12,8 +12,8 @@ from dream_jax.storage.experiment import Experiment
 from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.training.inference import NeuralScorer
 from dream_jax.training.loop import Trainer
+from dream_jax.training.progress import Watch
 from dream_jax.training.spare import Spare
-from dream_jax.training.watching import Watch
 from tests import helpers
 from tests.training.test_init_from import write_llama
 

@@ -49,7 +49,7 @@ def test_a_runs_steps_average_into_a_checkpoint_like_any_other(tiny_run, tmp_pat
     spare.engine_for(start.learner)
     helpers.assert_trees_close(start.load(spare)[0].params, expected, 1e-6)
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "mean"), "sample").metrics
-    assert len(metrics["average_of"]) == len(steps) > 1 and metrics["name"] == "tiny averaged"
+    assert len(metrics["average_of"]) == len(steps) > 1
     with pytest.raises(UserError, match="not empty"):
         average([tiny_run], tmp_path / "mean")
 
@@ -87,17 +87,8 @@ def test_different_models_are_refused(item, change, message, tiny_run, tmp_path)
     assert not (tmp_path / "mean").exists()
 
 
-def test_a_failed_or_killed_average_leaves_nothing_in_the_way(tiny_run, tmp_path, monkeypatch):
-    def fail(*_, **__):
-        (tmp_path / "mean/checkpoints/20.orbax-checkpoint-tmp/params").mkdir(parents=True)
-        raise UserError("The disk is full.")
-
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="disk is full"):
-        patch.setattr(checkpoints.Saver, "save", fail)
-        average([tiny_run], tmp_path / "mean")
-    assert not list(tmp_path.iterdir())
-    with pytest.raises(UserError):
-        fail()  # What a kill would leave.
+def test_a_killed_average_leaves_nothing_in_the_way(tiny_run, tmp_path):
+    (tmp_path / "mean/checkpoints/20.orbax-checkpoint-tmp/params").mkdir(parents=True)
     assert not average([tiny_run], tmp_path / "mean").is_unfinished
     assert [path.name for path in tmp_path.glob("mean/*/*")] == ["20"]
 

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.training.checkpoints import trained_values  # noqa: F401
