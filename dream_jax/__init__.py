@@ -12,9 +12,9 @@ from dream_jax.version import VERSION as __version__
 _HOMES = {
     "Config": "config",
     "UserError": "errors",
-    "evaluate": "workflows.score",
+    "evaluate": "workflows.runner",
     "load": "systems",
-    "load_config": "config",
+    "load_config": "configs",
     "load_questions": "data.sources",
     "train": "workflows.train",
     # What a plug-in is made of.

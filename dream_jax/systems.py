@@ -11,24 +11,21 @@ from typing import Any, NamedTuple
 
 from dream_jax import plugins as plugin_files
 from dream_jax.config import (
+    HARDWARE,
+    READING,
     Config,
-    Is,
-    chosen_keys,
+    check_effect,
     config_names,
     flatten,
-    load_config,
-    overridden,
-    tagged,
     unflatten,
-    with_plugins,
 )
+from dream_jax.configs import load_config, overridden, with_plugins
 from dream_jax.console import warn
 from dream_jax.data.option_order import averaged, rotations
 from dream_jax.data.types import Answer, Question, tie_order, without_dialogues
-from dream_jax.effects import check_effect
 from dream_jax.errors import UserError, unknown_name
 from dream_jax.evaluation import calibration, evidence
-from dream_jax.evaluation.journal import Journal
+from dream_jax.evaluation.predictions import Journal
 from dream_jax.knowledge import resources
 from dream_jax.knowledge.resources import Knowledge
 from dream_jax.lexical.rules import dswpp_answers, random_answers, rule_answers
@@ -38,6 +35,7 @@ from dream_jax.storage import files, runs
 
 Score = Callable[[Sequence[Question]], list[Answer]]
 Fitted = dict[str, Any]  # What training found, as JSON.
+Found = tuple[Config, runs.Checkpoint | None]  # A system that has yet to be built.
 
 
 class Classical(NamedTuple):
@@ -46,6 +44,10 @@ class Classical(NamedTuple):
     scorer: Callable[[Config, Knowledge, Fitted], Score]
     fit: Callable[[Config, Knowledge, Sequence[Question]], Fitted] | None = None
     knowledge: Sequence[str] = ()  # Its feature groups that need a resource.
+
+    @property
+    def needs_training(self) -> bool:
+        return self.fit is not None
 
 
 def _late(name: str) -> Callable[..., Any]:
@@ -72,9 +74,7 @@ SYSTEMS: dict[str, Classical | Neural] = {
     "dsw": _rules("dsw"),
     "dswpp": Classical(_dswpp, knowledge=["vectors"]),
     "gbdtpp": Classical(
-        _late("boosting.boosted_trees:Boosted"),
-        _late("boosting.boosted_trees:fit"),
-        ["vectors", "relations", "pmi"],
+        _late("boosting:Boosted"), _late("boosting:fit"), ["vectors", "relations", "pmi"]
     ),
     **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.reader_learner:ReaderLearner")),
     "decoder": _neural(
@@ -147,31 +147,34 @@ def load(
     plugins: plugin_files.Files = (),
 ) -> System:
     """Loads a config's name or file, a run folder (its best step) or RUN/checkpoints/STEP."""
-    overrides, checkpoint = overrides or {}, None
-    if isinstance(source, Config):
+    if not isinstance(source, Config):
+        if source in config_names() or str(source).partition(":")[0].endswith(".py"):
+            source = load_config(str(source))
+        elif not files.as_path(source).exists():
+            raise unknown_name("config or run folder", str(source), config_names())
+    return build(*find([source], overrides or {}, list(plugins))[0])
+
+
+def find(
+    sources: Sequence[Config | files.PathLike],
+    overrides: Mapping[str, Any],
+    plugins: plugin_files.Files = (),
+) -> list[Found]:
+    """Of configs and checkpoints' paths. Each override must have an effect on at least one."""
+    found: list[Found] = []
+    for source in sources:
+        if not isinstance(source, Config):
+            checkpoint = runs.find_checkpoint(source)
+            found.append((checkpoint_config(checkpoint, overrides, plugins), checkpoint))
+            continue
         config = overridden(with_plugins(source, plugins), overrides)
-    elif source in config_names() or str(source).endswith(".py"):
-        config = load_config(str(source), overrides, plugins)
-    elif files.as_path(source).exists():
-        checkpoint = runs.find_checkpoint(source)
-        config = checkpoint_config(checkpoint, overrides, list(plugins))
-    else:
-        raise unknown_name("config or run folder", str(source), config_names())
-    check_effect(chosen_keys(overrides), [flatten(config)], training=False)
-    return build(config, checkpoint) if checkpoint else from_config(config)
-
-
-def from_config(config: Config) -> System:
-    check_needs_no_training(config)
-    return build(config, None)
-
-
-def check_needs_no_training(config: Config) -> None:
-    kind = kind_of(config)
-    if kind.needs_training if isinstance(kind, Neural) else kind.fit:
-        raise UserError(f"{config.system} has to be trained. Run train, then give its checkpoint.")
-    if isinstance(kind, Neural) and config.model.score == "head":
-        warn("Nothing is trained. Unless the backbone's folder has a head, the answers are chance.")
+        if (kind := kind_of(config)).needs_training:
+            raise UserError(f"{config.system} has to be trained. Give a run's --checkpoint.")
+        if isinstance(kind, Neural) and config.model.score == "head":
+            warn("Nothing is trained. Unless the backbone has a head, the answers are chance.")
+        found.append((config, None))
+    check_effect(overrides, [flatten(config) for config, _ in found], training=False)
+    return found
 
 
 def checkpoint_config(
@@ -180,8 +183,8 @@ def checkpoint_config(
     """It gains those of `plugins` that only watch."""
     plugin_files.load(plugins)
     saved = flatten(checkpoint.config)
-    hardware, allowed = tagged(Is.HARDWARE), tagged(Is.HARDWARE | Is.READING)
-    config = unflatten({**{k: v for k, v in saved.items() if k not in hardware}, **overrides})
+    allowed = *READING, *HARDWARE
+    config = unflatten({**{k: v for k, v in saved.items() if k not in HARDWARE}, **overrides})
     for key, value in flatten(config).items():
         if value != saved[key] and key not in allowed:
             raise UserError(
@@ -191,8 +194,8 @@ def checkpoint_config(
     return config
 
 
-def build(config: Config, checkpoint: runs.Checkpoint | None, spare: list | None = None) -> System:
-    """Checkpoints that are built with one `spare` list share what they can. See `NeuralScorer`."""
+def build(config: Config, checkpoint: runs.Checkpoint | None, spare: Any = None) -> System:
+    """Systems that are built with one `Spare` share what they can."""
     origin = origin_of(config, checkpoint)
     if isinstance(kind := kind_of(config), Neural):
         neural = _late("training.inference:NeuralScorer")(kind, config, checkpoint, spare)
@@ -207,10 +210,11 @@ def build(config: Config, checkpoint: runs.Checkpoint | None, spare: list | None
 
 
 def origin_of(config: Config, checkpoint: runs.Checkpoint | None) -> dict[str, Any]:
-    """What metrics.json says of the checkpoint."""
+    """What metrics.json says of the system. Here it gets the name that every table shows."""
     if not checkpoint:
-        return {}
-    origin = {"checkpoint": str(checkpoint.path), "step": checkpoint.step}
+        return {"name": config.name or config.base or config.system}
+    name = config.name or (checkpoint.run or checkpoint).path.name
+    origin = {"name": name, "checkpoint": str(checkpoint.path), "step": checkpoint.step}
     origin |= calibration.stored(checkpoint, config)
     if checkpoint.is_unfinished:
         origin["unfinished"] = True
@@ -224,10 +228,8 @@ def classical(
 ) -> System:
     provenance: dict[str, Any] = origin | {"logits": kind.fit is not None}
     provenance |= resources.provenance(config, kind.knowledge, knowledge)
-    if provenance["left_out"]:
-        warn(
-            f"Left out for want of a config.knowledge source: {', '.join(provenance['left_out'])}."
-        )
+    if left_out := ", ".join(provenance["left_out"]):
+        warn(f"Left out for want of a config.knowledge source: {left_out}.")
     if "importance" in fitted:
         provenance["importance"] = fitted["importance"]
     return System(config, kind.scorer(config, knowledge, fitted), provenance)

@@ -1,21 +1,25 @@
 """The predictions folder: predictions.jsonl and metrics.json. docs/files.md has their fields."""
 
+import contextlib
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from etils import epath
 
+from dream_jax.console import warn
 from dream_jax.data.types import Answer, Question, choose, data_hash, leaders, tie_order
 from dream_jax.errors import UserError
 from dream_jax.evaluation.calibration import probabilities
 from dream_jax.evaluation.statistics import accuracy_interval
-from dream_jax.evaluation.text_tables import markdown_table
 from dream_jax.storage import files, outputs
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 2
+SAVE_SECONDS = 20.0
+_KIND, _ROWS, _METRICS = "predictions", "predictions.jsonl", "metrics.json"
 _OPTIONAL = ("seen", "evidence")  # A line has these only if they are known.
 _REQUIRED = ("count", "correct", "name", "data", "data_hash", "config")  # Of metrics.json.
 _NOT_OURS = "Name the --output of an evaluation. For another tool's answers, use evaluate --scores."
@@ -87,25 +91,19 @@ class Predictions:
         return json.dumps(line) + "\n"
 
     def write(self, output: files.PathLike) -> None:
-        """Neither file replaces an earlier one until both are written."""
-        folder = claim_output(output)
-        with (
-            files.writing(f"in {folder}"),
-            files.replacing(folder / "metrics.json") as metrics,
-            files.replacing(folder / "predictions.jsonl") as lines,
-        ):
-            lines.write_text("".join(map(self._line, self.rows)))
-            metrics.write_text(json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n")
+        rows = "".join(map(self._line, self.rows))
+        metrics = json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n"
+        outputs.write(claim_output(output), _KIND, {_ROWS: rows, _METRICS: metrics})
 
     @classmethod
     def read(cls, output: files.PathLike) -> "Predictions":
         """Also reads predictions.jsonl.gz."""
         folder = files.as_path(output)
-        if not (folder / "metrics.json").exists():
+        if not (folder / _METRICS).exists():
             raise UserError(f"{folder} has no metrics.json. {_NOT_OURS}")
-        metrics = files.read_json(folder / "metrics.json")
+        metrics = files.read_json(folder / _METRICS)
         files.check_format(metrics, FORMAT_VERSION, folder)
-        path, packed = folder / "predictions.jsonl", folder / "predictions.jsonl.gz"
+        path, packed = folder / _ROWS, folder / f"{_ROWS}.gz"
         lines = files.read_json_lines(packed if packed.exists() and not path.exists() else path)
         try:
             if metrics["format_version"] == 1:
@@ -151,40 +149,34 @@ def _from_format_1(lines: list[Any], metrics: dict[str, Any]) -> tuple[list[Any]
 def claim_output(output: files.PathLike) -> epath.Path:
     """Call before the scoring: it refuses a folder that `Predictions.write` would refuse."""
     folder = files.as_path(output)
-    outputs.check_ours(folder / "metrics.json", "metrics")
-    return outputs.claim(folder / "predictions.jsonl", "predictions").parent
+    if not (folder / outputs.MANIFEST).exists():  # A copy may have none, or an older release's.
+        with contextlib.suppress(UserError, OSError):
+            Predictions.read(folder)
+            known = {*Prediction.__slots__, "probabilities"}
+            if all(line.keys() <= known for line in files.read_json_lines(folder / _ROWS)):
+                hashes = {name: files.sha256(folder / name) for name in (_ROWS, _METRICS)}
+                outputs.adopt(folder, _KIND, hashes)
+    return outputs.reserve(folder, _KIND, [_ROWS, _METRICS])
 
 
-def summary_table(systems: Sequence[Predictions], names: Sequence[str] = ()) -> str:
-    """A column stands only if it tells something. `names` replace the systems' own."""
-    names = names or [system.name for system in systems]
-    rows = [_summary(name, each.metrics) for name, each in zip(names, systems, strict=True)]
-    if len({row["data"] for row in rows}) == 1:
-        rows = [row | {"data": ""} for row in rows]
-    titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    notes = (
-        "\n{name}: {order_dependent} of {count} answers would depend on the order of the options "
-        "without rotations.".format_map(system.metrics)
-        for system in systems
-        if "order_dependent" in system.metrics
-    )
-    table = markdown_table([titles, *([row[title] for title in titles] for row in rows)])
-    return table + "".join(notes)
+class Journal:
+    """The batches that a scoring has finished, so that it can go on after a kill."""
 
+    def __init__(self, path: epath.Path):
+        self.path, self._saved_at = path, time.monotonic()
+        self.passes: dict[str, list[Any]] = {}  # The batches of each pass over some questions.
+        with contextlib.suppress(UserError, OSError):  # With none, the scoring starts anew.
+            self.passes = files.read_json(path)
 
-def _summary(name: str, metrics: dict[str, Any]) -> dict[str, str]:
-    marks = [f"step {metrics['step']}"] if metrics.get("step") else []
-    marks += ["unfinished run"] if metrics.get("unfinished") else []
-    scored, unseen = metrics["labelled"], metrics.get("unseen", {})
-    differs = 0 < unseen.get("labelled", 0) < scored
-    return {
-        "system": name + (f" ({', '.join(marks)})" if marks else ""),
-        "data": metrics["data"],
-        "accuracy": f"{metrics['accuracy']:.1%}" if scored else "-",
-        "95% interval": "{:.1%} to {:.1%}".format(*metrics["interval"]) if scored else "-",
-        "correct": "{correct}/{labelled}".format(**metrics) if scored else "-",
-        "unseen": "{accuracy:.1%} ({correct}/{labelled})".format(**unseen) if differs else "",
-        "questions": str(metrics["count"]),
-        "ties": str(metrics["ties"]),
-        "truncated": str(metrics["truncated"]),
-    }
+    def save_if_due(self) -> bool:
+        if is_due := time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            try:
+                files.write_json(self.path, self.passes)
+            except UserError as error:
+                warn(f"The scoring goes on, but could not resume from here. {error}")
+            self._saved_at = time.monotonic()
+        return is_due
+
+    def discard(self) -> None:
+        if self.path.exists():
+            self.path.unlink(missing_ok=True)

@@ -8,11 +8,11 @@ from absl import flags
 
 from dream_jax.launch import cli, devices
 
-flags.DEFINE_list(
+cli.define_list(
     "checkpoints",
-    None,
-    "Run folders (their best steps) or RUN/checkpoints/STEP, with commas. One run folder alone "
-    "means every step that it keeps.",
+    "Run folders (their best steps) or RUN/checkpoints/STEP. One run folder alone means every step "
+    "that it keeps.",
+    commas=True,
 )
 flags.DEFINE_string("output", None, "A new or empty folder, which then serves as a --checkpoint.")
 cli.define_plugin_flag()

@@ -20,26 +20,29 @@ FLAGS = flags.FLAGS
 def main() -> None:
     if len(FLAGS.config + FLAGS.checkpoint) != 1:
         raise UserError("Give either --config or --checkpoint, once. See --help.")
-    (split,) = scoring.start()
+    scoring.start()
     from dream_jax import systems
-    from dream_jax.config import flatten
+    from dream_jax.configs import load_config
     from dream_jax.evaluation.answer_table import answer_table, claim_table, described, write_table
-    from dream_jax.evaluation.predictions import summary_table
-    from dream_jax.training.distributed import by_leader, check_same_everywhere, say
-    from dream_jax.workflows.score import score
-    from dream_jax.workflows.score_many import claim_all, with_shots_from
+    from dream_jax.evaluation.comparison import summary
+    from dream_jax.storage import files
+    from dream_jax.training.distributed import by_leader, say, together
+    from dream_jax.workflows.runner import Job, Runner, claim
 
-    ((config, checkpoint),) = scoring.named_systems(FLAGS.config, FLAGS.checkpoint)
-    config = config if checkpoint else with_shots_from(config, split)
-    check_same_everywhere("the system", [flatten(config), checkpoint and checkpoint.info])
-    claim_all([FLAGS.output])
+    runner, source = Runner(), [*map(load_config, FLAGS.config), *FLAGS.checkpoint]
+    split = runner.split(FLAGS.data, FLAGS.split)
+    found = together(lambda: systems.find(source, cli.config_overrides(), FLAGS.plugin))
+    ((config, checkpoint),) = found
+    output = files.as_path(FLAGS.output) if FLAGS.output else None
+    job = Job(config, FLAGS.data, FLAGS.split, output, checkpoint, explain=FLAGS.explain)
+    claim([job])
     if FLAGS.table:
         by_leader(lambda: claim_table(FLAGS.table))
-    result = score(systems.build(config, checkpoint), split, FLAGS.output, FLAGS.explain)
+    (result,) = runner.run([job])
     for question, row in zip(split.questions, result.rows, strict=True):
         say(described(question, row, result))
     if result.metrics["labelled"]:
-        say(summary_table([result]))
+        say(summary([result]))
     if checkpoint and result.has_probabilities and "temperature" not in result.metrics:
         say("These probabilities are not calibrated. To calibrate them, run dream-jax calibrate.")
     if FLAGS.table:

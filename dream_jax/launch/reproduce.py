@@ -13,22 +13,26 @@ from dream_jax.launch import cli, data_flags, devices
 cli.define_config_key_flags()
 data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "A folder for the runs, their predictions and the tables.")
-flags.DEFINE_list("systems", None, "Config names. The default is those that take minutes on a CPU.")
+cli.define_list(
+    "systems", "Config names. The default is those that take minutes on a CPU.", commas=True
+)
 flags.DEFINE_boolean("neural", False, "Also run the neural systems and both ensembles.")
 flags.DEFINE_integer("seeds", 3, "How many seeds each trained system gets.", lower_bound=1)
 flags.DEFINE_boolean("ablations", True, "Run the chosen systems' ablations.")
+devices.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("data", "workdir")
     devices.start_jax()
+    from dream_jax.training.distributed import say
     from dream_jax.workflows.reproduce import NEURAL, QUICK, Reproduction
 
-    names = dict.fromkeys([*(FLAGS.systems or QUICK), *NEURAL * FLAGS.neural])
+    names = dict.fromkeys([*(FLAGS.systems or QUICK), *(NEURAL if FLAGS.neural else ())])
     overrides = cli.config_overrides()
     reproduction = Reproduction(FLAGS.data, FLAGS.workdir, FLAGS.seeds, overrides, FLAGS.plugin)
-    print(reproduction.run(list(names), FLAGS.ablations))
+    say(reproduction.run(list(names), FLAGS.ablations))
 
 
 if __name__ == "__main__":

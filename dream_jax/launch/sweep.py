@@ -15,10 +15,11 @@ from dream_jax.launch import cli, data_flags, devices
 cli.define_config_flags()
 data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "A folder for the runs and the tables.")
-flags.DEFINE_multi_string("grid", [], "KEY=V1,V2: a config key and its values. May be repeated.")
+cli.define_list("grid", "KEY=V1,V2: a config key and its values.")
 flags.DEFINE_integer("seeds", 3, "How many each setting gets, from train.seed up.", lower_bound=1)
 flags.DEFINE_boolean("train", True, "--notrain scores each setting as it stands, as for prompts.")
 flags.DEFINE_boolean("test", False, "Also score the winner on test. Give it once you have chosen.")
+devices.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
@@ -26,16 +27,15 @@ def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.unchecked_config()  # A key may take effect in only some of the grid.
     devices.start_jax(config)
-    from dream_jax.evaluation.sweep_table import render
+    from dream_jax.training.distributed import say
     from dream_jax.workflows.sweep import parse_grid, sweep
 
     grid = parse_grid(FLAGS.grid)
-    options = FLAGS.train, FLAGS.test, cli.typed_overrides()
+    options = FLAGS.train, FLAGS.test, cli.config_overrides()
     result = sweep(config, grid, FLAGS.seeds, FLAGS.data, FLAGS.workdir, *options)
-    print(f"\n{render(result)}")
     if not result["winner"]:
         raise UserError("No setting trained with every seed. Try a lower train.learning_rate.")
-    print(f"The winner's runs are in {FLAGS.workdir.rstrip('/')}/{result['winner']}")
+    say(f"The winner's runs are in {FLAGS.workdir.rstrip('/')}/{result['winner']}")
 
 
 if __name__ == "__main__":

@@ -31,16 +31,17 @@ def main() -> None:
     config = cli.config()
     devices.start_jax(config)
     from dream_jax.data.sources import dev_questions
+    from dream_jax.storage.runs import Run
     from dream_jax.training.distributed import say
-    from dream_jax.workflows.train import train_to_end
+    from dream_jax.workflows.runner import Job, Runner
 
-    is_patient = config.train.patience and "train.patience" in cli.typed_overrides()
+    is_patient = config.train.patience and "train.patience" in cli.config_overrides()
     if is_patient and not dev_questions(FLAGS.data):
         raise UserError(
             f"config.train.patience would have no effect: {FLAGS.data} has no dev questions."
         )
     try:
-        train_to_end(config, FLAGS.data, FLAGS.workdir)
+        Runner().train(Job(config, FLAGS.data, run=Run(FLAGS.workdir)))
     except Stopped as stopped:
         sys.exit(stopped.args[0] if FLAGS.stopped_status is None else FLAGS.stopped_status)
     plugins = [f"--plugin={file}" for file in FLAGS.plugin]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from dream_jax import effects, plugins
-from dream_jax.config import Config, flatten
+from dream_jax import plugins
+from dream_jax.config import Config, flatten, why_ignored
 from dream_jax.storage import migrations
 
 DATA = "data"  # For `ignoring`: every split.
@@ -50,7 +50,7 @@ def differences(
     both = before.settings, now.settings
     for key in {**before.settings, **now.settings}:
         old, new = (each.get(key) for each in both)
-        if old != new and not effects.why_ignored(key, before.settings):
+        if old != new and not why_ignored(key, before.settings):
             found[key] = f"config.{key} was {old!r} and is now {new!r}"
     if "plugins" in found and (edited := plugins.edited(*(each["plugins"] for each in both))):
         found["plugins"] = f"the plug-in {' and '.join(edited)} has been edited"
@@ -66,9 +66,12 @@ def differences(
     if before.data and before.data == now.data:  # Whatever it had left out would show there.
         found.pop("train.keep_mixed_overlap", None)
 
-    for key, digest in now.resources.items():
-        if before.resources.get(key, digest) != digest:
+    for name, digest in now.resources.items():
+        if before.resources.get(name, digest) != digest:
+            key = name.split()[0]  # A key may have further hashes, each with a word after it.
             found[content(key)] = f"what config.{key} names has other content"
+    if content("plugins") in found:
+        found[content("plugins")] = "a file that a plug-in imports has been edited"
     return {name: phrase for name, phrase in found.items() if name not in ignoring}
 
 

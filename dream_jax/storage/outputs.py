@@ -7,7 +7,7 @@ the kind of output that it belongs to, and its name. Whatever that does not list
 import contextlib
 import hashlib
 import os
-import re
+import stat
 import uuid
 from collections.abc import Iterable, Mapping
 
@@ -25,13 +25,12 @@ Content = str | bytes | epath.Path | None
 def reserve(folder: files.PathLike, kind: str, names: Iterable[str] = ()) -> epath.Path:
     """Call before the work: it makes the folder, and refuses what `write` would refuse."""
     place = files.as_path(folder)
-    with files.writing(f"in {place}"):
-        if theirs := [name for name in names if not _may_replace(place, kind, name)]:
-            raise UserError(
-                f"{place} holds {', '.join(theirs)}, which will not be replaced: it has been "
-                "edited, or this command has no record of writing it. Move or delete that, or "
-                "name another place."
-            )
+    if theirs := [name for name in names if not _may_replace(place, kind, name)]:
+        raise UserError(
+            f"{place} holds {', '.join(theirs)}, which will not be replaced: it has been edited, "
+            "or this command has no record of writing it. Move or delete that, or name another "
+            "place."
+        )
     return claim_folder(place)
 
 
@@ -77,9 +76,7 @@ def write_file(path: files.PathLike, kind: str, content: Content) -> None:
 
 def is_ours(folder: epath.Path, kind: str, name: str) -> bool:
     """Whether the file is there, and just as an output of this kind had it."""
-    path = folder / name
-    is_file = path.exists() and not path.is_dir() if files.is_remote(path) else os.path.isfile(path)
-    return is_file and _entry(files.sha256(path), kind, name) in _manifest(folder)
+    return (folder / name).exists() and _may_replace(folder, kind, name)
 
 
 def adopt(folder: epath.Path, kind: str, hashes: Mapping[str, str]) -> None:
@@ -123,76 +120,10 @@ def _manifest(folder: epath.Path) -> bytes:
 
 def _may_replace(folder: epath.Path, kind: str, name: str) -> bool:
     path = folder / name
-    try:
-        if not files.is_remote(path):
-            os.lstat(path)  # Unlike `exists`, it sees a broken link, and a name that is too long.
-            if not os.path.isfile(path):
-                return False
-        return not files.size(path) or is_ours(folder, kind, name)  # An empty one loses nothing.
-    except FileNotFoundError:
-        return True
-
-
-# What follows goes once its callers use the manifest.
-_OPENING_BYTES = 4096
-
-
-def _json(*keys: str) -> str:
-    """A JSON object whose first key is `keys[0]`, with the others after it."""
-    return r"(?s)\A\{\s*" + ".*".join(f'"{key}":' for key in keys)
-
-
-# Each kind of file that we write, and what the start of one holds.
-_OPENINGS = {
-    "run": _json("format_version", "version", "data", "finished"),
-    "flags": r"\A--config=.*\n--data=.*\n--workdir=",
-    "lock": r"\A\d+\n",  # filelock may note its process there.
-    "lease": r"\A[0-9a-f]{32}\b",
-    "metrics": _json("format_version", "accuracy", "labelled", "truncated"),
-    "predictions": _json("dialogue_id", "question_index", "scores", "prediction"),
-    "calibration": _json("format_version", "temperature"),
-    "export": _json("format_version"),
-    "stats": _json("format_version", "is_dream"),
-    "overlap": _json("overlap_format_version"),
-    "cost": _json("cost_format_version"),
-    "program": r"\AHloModule jit__train_step",
-    "diverged": _json("diverged"),
-    "sweep": _json("sweep_format_version"),
-    "sweep page": r"\A# Sweep of .*\n\n## Dev accuracy \(%\)",
-    "paper tables": r"\A## Table 8: accuracy \(%\) on ",
-    "report": _json("report_format_version"),
-    "report page": "<title>dream_jax report</title>",
-    "plot": "dream_jax report",
-}
-
-
-def claim(path: files.PathLike, kind: str) -> epath.Path:
-    """Refuses unless `path` can be written, and holds nothing or a file of ours of this kind."""
-    claimed = files.as_path(path)
-    check_ours(claimed, kind)
-    claim_folder(claimed.parent)
-    return claimed
-
-
-def check_ours(path: epath.Path, kind: str) -> None:
-    """`claim` without the test of writing, for further files in a folder that is claimed."""
-    if not files.is_remote(path):
-        try:
-            os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}. Name another.") from None
-    elif not path.exists():
-        return
-    if not path.is_dir() if files.is_remote(path) else os.path.isfile(path):
-        with path.open("rb") as file:
-            # A PDF keeps its metadata at its end.
-            start = file.read(-1 if kind == "plot" else _OPENING_BYTES).decode(errors="replace")
-        # An empty file has nothing to lose.
-        if not start or re.search(_OPENINGS[kind], start):
-            return
-    raise UserError(
-        f"{path} is not a file that this command wrote, so it will not be replaced. "
-        "Move it, or name another place."
-    )
+    # Another worker may be replacing the file just now, so it can vanish at any point.
+    with files.writing(path), contextlib.suppress(FileNotFoundError):
+        if not files.is_remote(path) and not stat.S_ISREG(os.lstat(path).st_mode):
+            return False
+        is_empty = not files.size(path)  # It has nothing to lose.
+        return is_empty or _entry(files.sha256(path), kind, name) in _manifest(folder)
+    return True

@@ -8,10 +8,10 @@ from typing import Any
 from etils import epath
 
 from dream_jax import plugins
-from dream_jax.config import Config, Is, config_names, tagged, unflatten
+from dream_jax.config import RUNTIME, Config, config_names, unflatten
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files, outputs
+from dream_jax.storage import files
 from dream_jax.storage.experiment import Experiment, differences
 from dream_jax.storage.migrations import FORMAT_VERSION
 from dream_jax.version import VERSION
@@ -44,10 +44,14 @@ class Checkpoint:
         return unflatten(self.experiment.settings)
 
     @property
+    def run(self) -> "Run | None":
+        """None for a step that was moved out."""
+        return Run(self.path.parent.parent) if self.path.parent.name == "checkpoints" else None
+
+    @property
     def is_unfinished(self) -> bool:
         """Whether its run has yet to reach its end. A step that was moved out cannot tell."""
-        run = Run(self.path.parent.parent)
-        if self.path.parent == run.checkpoints_folder and run.record_file.exists():
+        if (run := self.run) and run.record_file.exists():
             return not run.is_finished()
         return self.info.get("unfinished", False)  # An average says so of its members.
 
@@ -119,10 +123,15 @@ class Run:
         return files.read_json_lines(self.metrics_file, growing=True)
 
     def has_begun(self) -> bool:
-        """Whether the folder holds a run. Refuses if training would replace someone's file."""
-        outputs.check_ours(self.record_file, "run")
+        """Whether the folder holds a run. Refuses if training would replace someone's file.
+
+        A run's files grow, so no manifest can list them. They are ours if its run.json is.
+        """
         if self.record_file.exists():
-            outputs.check_ours(self.flags_file, "flags")
+            if not {"data", "finished", "config"} <= self.record().keys():
+                raise UserError(f"{self.record_file} is not ours. Use a new --workdir.")
+            if self.flags_file.exists() and b"--workdir=" not in self.flags_file.read_bytes():
+                raise UserError(f"{self.flags_file} is not ours to replace. Move it.")
             return True
         found = [path for path in (self.flags_file, self.metrics_file) if path.exists()]
         if found := found or files.children(self.checkpoints_folder):
@@ -138,7 +147,7 @@ class Run:
     def check_same(self, now: Experiment, ignoring: Collection[str] = ()) -> None:
         """Refuses to mix two experiments in one folder, and says how to resume the first."""
         before = self.experiment()
-        if not (found := differences(before, now, [*tagged(Is.FREE), *ignoring])):
+        if not (found := differences(before, now, [*RUNTIME, *ignoring])):
             return
         keys = [key for key in found if key in before.settings and key != "plugins"]
         flags = shlex.join(f"--config.{key}={before.settings[key]}" for key in keys)
@@ -163,7 +172,7 @@ class Run:
         for each in plugins.named(settings["plugins"]):
             files.write_bytes(self.path / "plugins" / each.digest / each.path.name, each.source)
         # Every key is spelled out, so any built-in config will do as the base.
-        base = settings["name"] if settings["name"] in config_names() else "ftlmpp"
+        base = settings["base"] if settings["base"] in config_names() else "ftlmpp"
         flags = {"config": base, "data": data, "workdir": self.path}
         flags |= {f"config.{key}": value for key, value in settings.items()}
         files.write_text(self.flags_file, "".join(f"--{k}={v}\n" for k, v in flags.items()))

@@ -1,15 +1,20 @@
-"""Reads the data sets of a run, checks them for overlap, and weighs them into a mixture."""
+"""What a run trains on: its data sets, less any overlap, with teachers' targets, in a mixture."""
 
-from dataclasses import dataclass
+import hashlib
+import shlex
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from dream_jax.config import Config
+import numpy as np
+
+from dream_jax.config import Config, TrainConfig
 from dream_jax.data import leaks, sources
 from dream_jax.data.mixtures import MIX_SYNTAX, Portion, TrainingData, parse_mix, share_of
-from dream_jax.data.types import Question, data_hash, without_dialogues
+from dream_jax.data.types import Question, data_hash, extra_hash, without_dialogues
 from dream_jax.errors import UserError
+from dream_jax.evaluation.predictions import Predictions
+from dream_jax.storage.experiment import COLUMNS, Experiment
 from dream_jax.training.distributed import say
-from dream_jax.workflows import teachers
 
 MAX_DRAWN = 5_000_000  # Questions that a weight may ask for in one epoch.
 
@@ -34,9 +39,8 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
         for split, questions in (("train", each.train), ("dev", each.dev))
         if questions
     }
-    taught = teachers.taught({each.name: each.train for each in sets}, settings)
+    _teach(sets, settings)
     for each in sets:
-        each.train = taught[each.name]
         if each.weight != 0 and any(question.is_bare for question in each.train):
             _check_learns_text(config, each.name)
         untaught = [q for q in each.train if not q.taught and not q.is_bare]
@@ -44,25 +48,28 @@ def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData
         sources.require_answers(untaught, f"{each.name} (train)", cure)
         sources.require_answers(each.dev, f"{each.name} (dev)", "Training needs every answer.")
     if settings.teacher:
-        hashes["teacher's"] = teachers.targets_hash([q for each in sets for q in each.train])
+        targets = [question.targets for each in sets for question in each.train]
+        hashes["teacher's"] = hashlib.sha256(repr(targets).encode()).hexdigest()
     sets = [each for each in sets if each.weight != 0]
     main.train = share_of(main.train, settings.data_share, settings.seed)
     # The published split of --data stays whole unless asked, so that figures compare with others'.
-    checked = sets if settings.drop_overlap else [] if settings.keep_mixed_overlap else sets[1:]
-    dropped = _drop_overlap(checked, [main, *others])
+    mixed_in = [] if settings.keep_mixed_overlap else sets[1:]
+    dropped = _drop_overlap(sets if settings.drop_overlap else mixed_in, [main, *others])
     if dropped or settings.drop_overlap:  # What is left out depends on the test splits too.
         hashes["non-overlapping"] = data_hash([q for each in sets for q in each.train])
     if config.hide_dialogue:
         for each in (main, *others):
             each.train, each.dev = without_dialogues(each.train), without_dialogues(each.dev)
-    return TrainingData(
-        [question for each in sets for question in each.train],
-        main.dev,
-        _portions(sets) if others else (),
-        {each.name: each.dev for each in others if each.dev},
-        settings.seed,
-        settings.shuffle_options,
-    ), hashes
+    train = [question for each in sets for question in each.train]
+    asked = [*train, *main.dev]
+    if Experiment.of(config).settings["plugins"] and any(each.extra for each in asked):
+        hashes[COLUMNS] = extra_hash(asked)  # A plug-in may read the files' other columns.
+    portions = _portions(sets) if others else ()
+    other_dev = {each.name: each.dev for each in others if each.dev}
+    loaded = TrainingData(
+        train, main.dev, portions, other_dev, settings.seed, settings.shuffle_options
+    )
+    return loaded, hashes
 
 
 def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
@@ -88,8 +95,36 @@ def _weights(data: str, mix: str) -> dict[str, Fraction | None]:
 
 def _load(data: sources.Data, weight: Fraction | None) -> _Set:
     name = data if isinstance(data, str) else sources.data_name(data)
-    train = sources.load_with_bare(data, "train")
+    train = list(sources.load_with_bare(data, "train"))
     return _Set(data, name, weight, train, sources.dev_questions(data))
+
+
+def _teach(sets: list[_Set], config: TrainConfig) -> None:
+    """Turns predictions on a set into its questions' targets. Several teachers are averaged."""
+    try:
+        teachers = [Predictions.read(folder) for folder in shlex.split(config.teacher)]
+    except ValueError as error:
+        raise UserError(f"config.train.teacher: {error}. Put quotes round each folder.") from None
+    hashes = {each.name: data_hash(each.train) for each in sets if teachers}
+    for teacher in teachers:
+        if teacher.metrics["data_hash"] not in hashes.values():
+            raise UserError(
+                f"The teacher {teacher.folder} answered {len(teacher.rows):,} questions of "
+                f"{teacher.metrics['data']}, which are not the training questions of "
+                f"{' or '.join(hashes)}. Run predict on those very questions, with --split=train."
+            )
+        if not teacher.has_probabilities:
+            raise UserError(
+                f"The teacher {teacher.folder} has no probabilities. Calibrate its system first."
+            )
+    weight = config.teacher_weight
+    for each in sets:
+        own = [teacher for teacher in teachers if teacher.metrics["data_hash"] == hashes[each.name]]
+        for n, question in enumerate(each.train if own else []):
+            shares = np.mean([teacher.probabilities(teacher.rows[n]) for teacher in own], axis=0)
+            if question.label is not None:
+                shares = weight * shares + (1 - weight) * np.array(question.targets)
+            each.train[n] = replace(question, taught=tuple(shares.tolist()))
 
 
 def _check_learns_text(config: Config, name: str) -> None:

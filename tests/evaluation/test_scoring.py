@@ -1,7 +1,6 @@
 """Scoring that resumes, follows a run, and covers many systems and sets."""
 
 import json
-import operator
 import shutil
 
 import numpy as np
@@ -9,19 +8,23 @@ import pytest
 
 import dream_jax
 from dream_jax import UserError, plugins, systems
-from dream_jax.evaluation import journal
+from dream_jax.evaluation import predictions
+from dream_jax.evaluation.comparison import summary
 from dream_jax.evaluation.ensemble import ensemble
-from dream_jax.evaluation.predictions import Predictions, summary_table
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import locking
 from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.training.engine import Engine
-from dream_jax.workflows import kept_steps
+from dream_jax.training.spare import Spare
+from dream_jax.workflows import evaluate as evaluating
 from dream_jax.workflows.calibrate import calibrate
-from dream_jax.workflows.score import Split, score
-from dream_jax.workflows.score_many import Scorer, short_names
+from dream_jax.workflows.evaluate import evaluate_all, short_names
+from dream_jax.workflows.runner import Job, Runner, Split, score
 from tests import helpers
 
-CONFIG = operator.attrgetter("config")
+
+def evaluated(run, output, steps="best"):
+    return evaluate_all([], [run], [("sample", "dev")], output, steps=steps)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +51,7 @@ def batches(monkeypatch):
             yield answers
 
     monkeypatch.setattr(Engine, "answer_batches", counted)
-    monkeypatch.setattr(journal, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(predictions, "SAVE_SECONDS", 0)
     return count
 
 
@@ -77,50 +80,64 @@ def test_another_step_takes_nothing_from_a_stopped_scoring(tiny_run, dev, batche
 
 
 def test_checkpoints_share_their_step_and_what_is_done_is_skipped(tiny_run, dev, batches, tmp_path):
-    spare, checkpoints = [], Run(tiny_run).checkpoints()
+    spare, checkpoints = Spare(), Run(tiny_run).checkpoints()
     first, second = (systems.build(each.config, each, spare) for each in checkpoints)
-    assert first._score.engine is second._score.engine
+    assert first._score.engine.score_step is second._score.engine.score_step
     alone = dream_jax.load(checkpoints[1].path).answer(dev.questions)
     assert first.answer(dev.questions) != second.answer(dev.questions) == alone
     cut = systems.checkpoint_config(checkpoints[0], {"model.max_tokens": 100})
-    assert systems.build(cut, checkpoints[0], spare)._score.engine is not first._score.engine
+    other = systems.build(cut, checkpoints[0], spare)
+    assert other._score.engine.score_step is not first._score.engine.score_step
 
-    def scored(config, split):
+    def scored(config, data):
         before = batches["scored"]
-        Scorer([split]).system(config, checkpoints[0], [str(tmp_path)])
+        Runner().run([Job(config, data, "dev", tmp_path / "out", checkpoints[0])])
         return batches["scored"] > before
 
-    config, fewer = checkpoints[0].config, Split(dev.data, dev.name, dev.questions[:2])
-    cases = (config, dev), (config, dev), (config, fewer), (cut, fewer)
+    config = checkpoints[0].config
+    fewer = helpers.write_dream(tmp_path / "fewer.json", dev.questions[:2])
+    renamed = systems.checkpoint_config(checkpoints[0], {"name": "new"})
+    cases = (config, "sample"), (renamed, "sample"), (config, fewer), (cut, fewer)
     assert [scored(*case) for case in cases] == [True, False, True, True]
 
 
+def test_a_system_has_its_given_name_or_else_its_run_folders(rule_run, tmp_path):
+    dream_jax.train(dream_jax.load_config("dsw", {"name": "wm"}), "sample", tmp_path / "named")
+    runs = [rule_run.path, tmp_path / "named"]
+    results = evaluate_all(["sw"], runs, [("sample", "dev"), ("sample", "test")], tmp_path / "out")
+    named = [(each.name, each.metrics["split"]) for each in results]
+    assert named == [(name, x) for x in ("dev", "test") for name in ("sw", "run", "wm")]
+    assert Predictions.read(tmp_path / "out/sample-test/run").name == "run"
+    assert dream_jax.evaluate(dream_jax.load(rule_run.step_folders()[0]), "sample").name == "run"
+
+
 def test_a_result_says_that_its_run_is_unfinished_for_as_long_as_it_is(rule_run, dev, tmp_path):
-    def evaluated():
-        checkpoint = find_checkpoint(rule_run.path)
-        Scorer([dev]).system(checkpoint.config, checkpoint, [str(tmp_path / "out")])
+    def saved():
+        evaluated(rule_run.path, tmp_path / "out")
         return Predictions.read(tmp_path / "out")
 
     rule_run.mark(finished=False)
-    assert summary_table([evaluated(), ensemble([evaluated()], "vote")]).count("unfinished") == 2
+    assert summary([saved(), ensemble([saved()], "vote")]).count("unfinished") == 2
     rule_run.mark(finished=True)
     calibrate(find_checkpoint(rule_run.path), "sample", {})
-    assert "unfinished" not in summary_table([evaluated()]) and evaluated().has_probabilities
+    assert "unfinished" not in summary([saved()]) and saved().has_probabilities
 
 
 def test_following_waits_for_a_live_trainer_and_for_nothing_else(
     rule_run, dev, tmp_path, monkeypatch
 ):
     def follow(path):
-        return Scorer([dev]).steps(Run(path), CONFIG, [str(tmp_path / "out")], follow=True)
+        return evaluated(path, tmp_path / "out", "follow")
 
-    monkeypatch.setattr(kept_steps, "PATIENCE_SECONDS", 0)
+    def finish(_):
+        assert Predictions.read(tmp_path / "out/0").metrics["unfinished"]
+        rule_run.mark(finished=True)
+
+    monkeypatch.setattr(evaluating, "PATIENCE_SECONDS", 0)
     rule_run.mark(finished=False)
     with locking.exclusive(rule_run.path):
-        results = follow(rule_run.path)
-        assert next(results).metrics["unfinished"]
-        monkeypatch.setattr(kept_steps.time, "sleep", lambda _: rule_run.mark(finished=True))
-        assert not list(results)
+        monkeypatch.setattr(evaluating.time, "sleep", finish)
+        assert len(follow(rule_run.path)) == 1
     assert "unfinished" not in Predictions.read(tmp_path / "out/0").metrics
 
     rule_run.mark(finished=False)
@@ -130,20 +147,21 @@ def test_following_waits_for_a_live_trainer_and_for_nothing_else(
         (rule_run.path, "has no trainer"),
     ]:
         with pytest.raises(UserError, match=message):
-            list(follow(path))
-    monkeypatch.setattr(kept_steps, "PATIENCE_SECONDS", float("inf"))
+            follow(path)
+    monkeypatch.setattr(evaluating, "PATIENCE_SECONDS", float("inf"))
     rule_run.mark(diverged="The loss is not finite.")
     with pytest.raises(UserError, match="has diverged"):
-        list(follow(rule_run.path))
+        follow(rule_run.path)
     shutil.copytree(rule_run.checkpoints_folder, tmp_path / "average/checkpoints")
-    assert len(list(follow(tmp_path / "average"))) == 1
+    assert len(follow(tmp_path / "average")) == 1
 
 
 def test_every_steps_folder_is_checked_before_the_first_is_scored(tiny_run, dev, tmp_path):
     (tmp_path / "20").mkdir()
     (tmp_path / "20/metrics.json").write_text("mine")
-    with pytest.raises(UserError, match=r"20/metrics\.json"):
-        next(Scorer([dev]).steps(Run(tiny_run), CONFIG, [str(tmp_path)], follow=False))
+    with pytest.raises(UserError, match=r"20 holds metrics\.json"):
+        evaluated(tiny_run, tmp_path, "all")
+    assert not list(tmp_path.glob("*/predictions.jsonl"))
 
 
 def test_a_watcher_hears_of_an_evaluation(rule_run, dev, tmp_path, monkeypatch):
@@ -164,7 +182,7 @@ def test_the_unseen_part_stands_beside_the_whole(sample, tmp_path):
     result = dream_jax.evaluate(dream_jax.load("dsw"), tmp_path)
     right = dream_jax.evaluate(dream_jax.load("dsw"), sample[cut:12]).metrics["correct"]
     for each in (result, ensemble([result, result], "vote")):
-        assert f"({right}/{12 - cut})" in summary_table([each])
+        assert f"({right}/{12 - cut})" in summary([each])
 
 
 def test_names_are_as_short_as_tells_them_apart():

@@ -10,7 +10,7 @@ from dream_jax.errors import UserError
 from dream_jax.storage.experiment import DATA, SEED, Experiment, content, differences
 from dream_jax.storage.runs import Run
 from dream_jax.workflows import dependencies
-from dream_jax.workflows.dependencies import experiment_of
+from dream_jax.workflows.dependencies import experiment_of, fingerprint
 from tests import helpers
 from tests.training.test_init_from import write_llama
 
@@ -43,9 +43,48 @@ def test_a_backbone_is_known_by_its_weights(tmp_path):
     assert differences(before, experiment_of(config)).keys() == {content("model.backbone")}
 
 
+@pytest.mark.parametrize("name", ["chat_template.jinja", "tokenizer_config.json"])
+def test_a_fingerprint_covers_a_backbones_small_files(name, tmp_path):
+    config = helpers.tiny({"model.backbone": write_llama(tmp_path / "llama")})
+    (tmp_path / "llama" / name).write_text("{}")
+    before = fingerprint(config, None)
+    (tmp_path / "llama/notes.txt").write_text("Never read.")
+    assert fingerprint(config, None) == before
+    (tmp_path / "llama" / name).write_text('{"chat_template": "Other"}')
+    assert fingerprint(config, None) != before
+
+
+@pytest.mark.parametrize("name", ["own_helper.py", "own_package/deep.py", "words.txt"])
+def test_a_fingerprint_covers_what_a_plug_in_imports_or_names(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(plugins, "_loaded", {})
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_package").mkdir()
+    contents = {
+        "own_helper.py": "import numpy\nfrom own_package import deep\n",
+        "own_package/deep.py": "",
+        "words.txt": "",
+        "constant.py": CONSTANT.format(2).replace(
+            "keys=dict(", f"keys=dict(w='{tmp_path}/words.txt', "
+        )
+        + "def later():\n    import own_helper\n",
+    }
+    for file, text in contents.items():
+        (tmp_path / file).write_text(text)
+    config = dream_jax.load_config("dsw", plugins=[tmp_path / "constant.py"])
+    dependencies._imports_of_plugins.cache_clear()  # As in a new process.
+    before = fingerprint(config, None)
+    dream_jax.train(config, "sample", tmp_path / "run")
+    (tmp_path / name).write_text(contents[name] + "# Edited.")
+    dependencies._imports_of_plugins.cache_clear()
+    assert fingerprint(config, None) != before
+    if name.endswith(".py"):
+        with pytest.raises(UserError, match="a file that a plug-in imports has been edited"):
+            dream_jax.train(config, "sample", tmp_path / "run")
+
+
 def test_a_newer_commit_on_the_hub_does_not_stop_a_resume(tiny_run, tmp_path, monkeypatch):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    monkeypatch.setattr(dependencies, "_backbone_hash", lambda _: "newer")
+    monkeypatch.setattr(dependencies, "_backbone", lambda _: {"model.backbone": "newer"})
     assert dream_jax.train(helpers.tiny(), "sample", run)
     assert Run(run).experiment() == Run(tiny_run).experiment()
     monkeypatch.chdir(tmp_path)

@@ -25,8 +25,8 @@ def test_reproduce_selects_on_dev_marks_what_it_did_not_run_and_resumes(
     dev = [Predictions.read(tmp_path / f"gbdtpp/seed{n}/dev").metrics["accuracy"] for n in (0, 1)]
     assert list(tmp_path.glob("gbdtpp*/*/test")) == [tmp_path / f"gbdtpp/seed{np.argmax(dev)}/test"]
 
-    monkeypatch.setattr("dream_jax.workflows.trials.train_to_end", None)
-    monkeypatch.setattr("dream_jax.workflows.trials.score", None)
+    monkeypatch.setattr("dream_jax.workflows.runner.train_to_end", None)
+    monkeypatch.setattr("dream_jax.workflows.runner.score", None)
     assert Reproduction("sample", tmp_path, 2, overrides).run(["dsw", "gbdtpp"], True) == tables
 
 
@@ -51,12 +51,11 @@ def test_the_papers_backbone_has_rows_and_its_speaker_ablation_keeps_the_batches
 ):
     scored, trained = dream_jax.evaluate(dream_jax.load("dsw"), "sample"), {}
 
-    def dev(self, trials):
-        trained[trials[0].config.name] = trials[0].config
+    def run(self, trials, split="dev"):
+        trained[trials[0][0].name] = trials[0][0]
         return [scored]
 
-    monkeypatch.setattr(Worker, "dev", dev)
-    monkeypatch.setattr(Worker, "test", lambda *_: [scored])
+    monkeypatch.setattr(Worker, "run", run)
     reproduction = Reproduction("sample", tmp_path, 1, {"model.backbone": "tiny-gpt2"})
     assert "FTLM++ on OpenAI GPT without pretraining" in reproduction.run(["ftlmpp_gpt1"], True)
     whole, ablated = (

@@ -1,6 +1,6 @@
 import csv
+import functools
 import json
-import logging
 import re
 import shutil
 import signal
@@ -11,12 +11,18 @@ import pytest
 
 import dream_jax
 from dream_jax import UserError
+from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError, Stopped
 from dream_jax.evaluation.predictions import Predictions
+from dream_jax.storage.hub import ModelFiles
 from dream_jax.storage.runs import find_checkpoint
-from dream_jax.workflows import trials
+from dream_jax.training.engine import Engine
+from dream_jax.workflows import dependencies, runner, trials
+from dream_jax.workflows.runner import Split
 from dream_jax.workflows.sweep import parse_grid, sweep
+from dream_jax.workflows.train import train_to_end
 from tests import helpers
+from tests.training.test_init_from import write_llama
 from tests.training.test_watching import STOPPING
 
 RATES = "train.learning_rate=2e-3,5e-4"
@@ -33,28 +39,32 @@ def with_test(folder):
     return sorted(str(path.parent.relative_to(folder)) for path in folder.glob("*/*/test"))
 
 
+def assert_no_old_result(repeat, training, refusal, folder):
+    """A trained run is refused, and a system that was only scored is scored again."""
+    (path,) = folder.glob("sweep/*/seed0/dev")
+    before = Predictions.read(path).metrics["fingerprint"]
+    if training:
+        with pytest.raises(UserError, match=refusal):
+            repeat()
+    else:
+        repeat()
+        assert Predictions.read(path).metrics["fingerprint"] != before
+
+
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
-    """Two rates by two seeds with one worker, and what JAX said of its compilations."""
-    folder, lines = tmp_path_factory.mktemp("sweep"), []
-    logger, handler = logging.getLogger("jax._src.compiler"), logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
-    logger.addHandler(handler)
-    logger.setLevel(logging.DEBUG)
-    try:
-        quick(folder, RATES, name="tiny")
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(logging.NOTSET)
-    return folder, "\n".join(lines)
+    """Two rates by two seeds with one worker."""
+    folder = tmp_path_factory.mktemp("sweep")
+    quick(folder, RATES, name="tiny")
+    return folder
 
 
 def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
     alone, tiny_run, tmp_path, monkeypatch
 ):
     flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--seeds=2"
-    for run in alone[0].glob("*/seed1"):  # One run for each worker is enough.
-        shutil.copytree(run, tmp_path / run.relative_to(alone[0]))
+    for run in alone.glob("*/seed1"):  # One run for each worker is enough.
+        shutil.copytree(run, tmp_path / run.relative_to(alone))
     other = helpers.start("sweep", *flags, f"--grid={RATES}")
     left = []
 
@@ -73,31 +83,63 @@ def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
         other.communicate()
     assert left == [3]
     for name in ("sweep.md", "sweep.json"):
-        assert (tmp_path / name).read_text() == (alone[0] / name).read_text()
+        assert (tmp_path / name).read_text() == (alone / name).read_text()
     helpers.assert_identical(tmp_path / FIRST_RUN / "checkpoints/20", tiny_run / "checkpoints/20")
 
 
 def test_the_page_names_the_step_that_was_scored(alone):
-    best = find_checkpoint(alone[0] / FIRST_RUN)
-    cell = f"{100 * best.info['dev_accuracy']:.1f} (step {best.step})"
-    assert re.search(rf"=0.002 +\| +{re.escape(cell)}", (alone[0] / "sweep.md").read_text())
+    best = find_checkpoint(alone / FIRST_RUN)
+    accuracy = f"{100 * best.info['dev_accuracy']:.1f}"
+    row = rf"=0.002 .*\| +{accuracy}, [\d.]+ \| +{best.step}\b"
+    assert re.search(row, (alone / "sweep.md").read_text())
 
 
-def test_seeds_and_rates_share_their_compilations(alone):
-    asked = re.findall(r"(?i)cache (?:hit|miss) for 'jit__train_step' with key '(.*)'", alone[1])
-    assert asked and all(asked.count(program) == 4 for program in asked)
-    missed = re.findall(r"(?i)cache miss for '.*' with key '(.*)'", alone[1])
-    assert len(missed) == len(set(missed))
+def test_seeds_and_rates_share_one_backbone_and_its_programs(tmp_path, monkeypatch):
+    calls = []
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(*arguments, **options):
+            calls.append(name)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    for owner, name in (Engine, "_train_step"), (Engine, "_score_step"), (ModelFiles, "tensors"):
+        count(owner, name)
+    backbone = {"model.backbone": write_llama(tmp_path / "llama"), "train.max_steps": 1}
+    options = {"name": "tiny", "overrides": helpers.LLAMA_LORA | backbone}
+    result = quick(tmp_path / "sweep", RATES, **options)
+    assert calls.count("tensors") == calls.count("_train_step") == 1 >= calls.count("_score_step")
+    last = tmp_path / "sweep" / result["settings"][1]["folder"] / "seed1"
+    dream_jax.train(find_checkpoint(last).config, "sample", tmp_path / "alone")
+    helpers.assert_identical(last / "checkpoints/1", tmp_path / "alone/checkpoints/1")
+
+
+def test_two_hosts_sweep_together(tmp_path):
+    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--config.train.max_steps=2"
+    pair = helpers.start_pair("sweep", *flags, "--seeds=2", "--test")
+    leader, other = map(helpers.finish, pair)
+    assert "The winner is base" in leader and "winner" not in other
+    result = json.loads((tmp_path / "sweep.json").read_text())
+    system = dream_jax.load(tmp_path / "base/seed1")
+    expected = dream_jax.evaluate(system, "sample", "test")
+    assert result["test"]["accuracies"][1] == expected.metrics["accuracy"]
+    for ours, theirs in zip(
+        Predictions.read(tmp_path / "base/seed1/test").rows, expected.rows, strict=True
+    ):
+        assert ours.scores == pytest.approx(theirs.scores, abs=1e-4)
 
 
 def test_repeating_it_trains_and_scores_nothing(alone, tmp_path, monkeypatch):
-    shutil.copytree(alone[0], tmp_path, dirs_exist_ok=True)
+    shutil.copytree(alone, tmp_path, dirs_exist_ok=True)
     shutil.rmtree(tmp_path / FIRST_RUN / "checkpoints")  # As when the disk fills up.
-    monkeypatch.setattr(trials, "score", None)
+    monkeypatch.setattr(runner, "score", None)
     with monkeypatch.context() as patch:
-        patch.setattr(trials, "train_to_end", None)
+        patch.setattr(runner, "train_to_end", None)
         quick(tmp_path, "train.learning_rate=0.002,0.0005,2e-3", name="tiny")
-    assert (tmp_path / "sweep.md").read_text() == (alone[0] / "sweep.md").read_text()
+    assert (tmp_path / "sweep.md").read_text() == (alone / "sweep.md").read_text()
     with pytest.raises(UserError, match=r"different run: config\.train\.warmup was"):
         quick(tmp_path, RATES, name="tiny", overrides={"train.warmup": 0.5})
 
@@ -143,7 +185,7 @@ def test_an_edited_table_is_not_replaced(tmp_path):
     quick(tmp_path, seeds=1)
     with (tmp_path / "sweep.tex").open("a") as table:
         table.write("% My caption.")
-    with pytest.raises(UserError, match="has been edited"):
+    with pytest.raises(UserError, match=r"sweep\.tex.*edited"):
         quick(tmp_path, seeds=1)
 
 
@@ -151,22 +193,22 @@ def test_a_diverged_seed_is_recorded_and_bars_its_setting_but_other_errors_end_i
     tmp_path, monkeypatch
 ):
     def failing(error):
-        def train(config, data, workdir):
+        def train(config, *rest):
             if (config.system, config.train.seed) == ("random", 1):
                 raise error
-            return dream_jax.train(config, data, workdir)
+            return train_to_end(config, *rest)
 
         return train
 
-    monkeypatch.setattr(trials, "train_to_end", failing(UserError("The disk is full.")))
+    monkeypatch.setattr(runner, "train_to_end", failing(UserError("The disk is full.")))
     with pytest.raises(UserError, match="disk is full"):
         quick(tmp_path, "system=dsw,random")
-    monkeypatch.setattr(trials, "train_to_end", failing(DivergedError("Not finite.")))
+    monkeypatch.setattr(runner, "train_to_end", failing(DivergedError("Not finite.")))
     result = quick(tmp_path, "system=dsw,random")
     dsw, random = (setting["dev"] for setting in result["settings"])
     assert random["diverged"] == [None, "Not finite."] and random["accuracies"][0] >= dsw["mean"]
     assert result["winner"] == "system=dsw"
-    monkeypatch.setattr(trials, "train_to_end", None)
+    monkeypatch.setattr(runner, "train_to_end", None)
     assert quick(tmp_path, "system=dsw,random") == result
     assert quick(tmp_path, "system=random")["winner"] is None
     assert re.search(r"\| +diverged \|.*none wins", (tmp_path / "sweep.md").read_text(), re.DOTALL)
@@ -182,6 +224,7 @@ def test_a_finished_run_does_not_stand_for_a_mixture_that_has_changed(sample, tm
 
 DIVERGING = """
 from dream_jax import Answer, Classical, Plugin
+from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError
 
 def scorer(*_):
@@ -204,8 +247,7 @@ def test_a_mended_plug_in_gets_a_new_run_and_an_edited_one_no_old_result(trainin
 
     assert swept(0)["winner"] is None
     assert swept(1)["winner"] == "base"
-    with pytest.raises(UserError, match=r"the plug-in mine\.py has been edited"):
-        swept(2)
+    assert_no_old_result(lambda: swept(2), training, r"plug-in mine\.py has been edited", tmp_path)
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -214,8 +256,8 @@ def test_replaced_vectors_get_no_old_result(training, tmp_path):
     options = {"name": "dswpp", "overrides": {"knowledge.vectors": vectors}, "training": training}
     quick(tmp_path / "sweep", seeds=1, **options)
     vectors.write_text("tea 0 1")
-    with pytest.raises(UserError, match=r"knowledge\.vectors names has other content"):
-        quick(tmp_path / "sweep", seeds=1, **options)
+    again = functools.partial(quick, tmp_path / "sweep", seeds=1, **options)
+    assert_no_old_result(again, training, r"knowledge\.vectors names has other content", tmp_path)
 
 
 def test_a_replaced_source_of_shots_gets_no_old_result(sample, tmp_path):
@@ -225,8 +267,7 @@ def test_a_replaced_source_of_shots_gets_no_old_result(sample, tmp_path):
     options = {"name": "tiny", "overrides": overrides, "data": data, "training": False}
     quick(tmp_path / "sweep", seeds=1, **options)
     helpers.write_dream(shots, sample[9:10])
-    with pytest.raises(UserError, match=r"model\.shots_from names has other content"):
-        quick(tmp_path / "sweep", seeds=1, **options)
+    assert_no_old_result(lambda: quick(tmp_path / "sweep", seeds=1, **options), False, "", tmp_path)
 
 
 def test_a_run_that_trained_on_a_later_test_split_is_never_scored_on_it(sample, tmp_path):
@@ -248,12 +289,26 @@ def test_a_signal_ends_the_whole_sweep_even_at_a_runs_last_step(tmp_path):
     assert [path.name for path in tmp_path.glob("sweep/base/*")] == ["seed0"]
 
 
-def test_predictions_of_an_older_format_are_scored_again(tmp_path):
-    expected = quick(tmp_path, seeds=1)
-    metrics = json.loads((path := tmp_path / "base/seed0/dev/metrics.json").read_text())
-    del metrics["inputs"]
-    path.write_text(json.dumps(metrics | {"accuracy": 1}))
-    assert quick(tmp_path, seeds=1) == expected
+def test_predictions_of_other_code_are_scored_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(dependencies, "_package_hash", lambda: "before an edit")
+        always_first = lambda _, asked, *__: [Answer((1.0, 0.0, 0.0)) for _ in asked]  # noqa: E731
+        patch.setattr(dream_jax.systems.System, "answer", always_first)
+        before = quick(tmp_path, seeds=1)["settings"][0]["dev"]["mean"]
+    expected = dream_jax.evaluate(dream_jax.load("dsw"), "sample").metrics["accuracy"]
+    assert quick(tmp_path, seeds=1)["settings"][0]["dev"]["mean"] == expected != before
+
+
+def test_a_sweep_over_a_teachers_weight_repeats(sample, tmp_path, monkeypatch):
+    about = {"name": "teacher", "logits": True, "config": {}}
+    answers = [Answer((1.0, 0.0, 0.0))] * len(sample)
+    Split.load("sample", "train").predictions(answers, about).write(tmp_path / "teacher")
+    (file := tmp_path / "mine.py").write_text(f"MENDED = 1{DIVERGING}")
+    config = dream_jax.load_config("dsw", {"train.teacher": tmp_path / "teacher"}, [file])
+    arguments = config, parse_grid(["train.teacher_weight=0.2,0.8"]), 1, "sample", tmp_path / "in"
+    first = sweep(*arguments)
+    monkeypatch.setattr(runner, "train_to_end", None)
+    assert sweep(*arguments) == first
 
 
 def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
@@ -275,10 +330,8 @@ def test_a_grid_over_a_plugins_key_with_no_training(tmp_path):
         labels.count(n) / 20 for n in range(3)
     ]
     assert not list(folder.glob("*/*/checkpoints"))
-    with pytest.raises(UserError, match="--train has changed"):
-        sweep(config, grid, 1, "sample", folder)
-    config.hide_dialogue = True
-    with pytest.raises(UserError, match=r"different run: config\.hide_dialogue"):
+    sweep(config, grid, 1, "sample", folder)
+    with pytest.raises(UserError, match="holds a trained run"):
         sweep(config, grid, 1, "sample", folder, training=False)
 
 
