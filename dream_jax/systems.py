@@ -80,7 +80,7 @@ SYSTEMS: dict[str, Classical | Neural] = {
     "decoder": _neural(
         "choice.choice_learner:ChoiceLearner",
         needs_training=False,
-        moved=_late("choice.moving:moved"),
+        moved=_late("choice.backbone:moved"),
     ),
 }
 

@@ -6,7 +6,7 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli, devices
+from dream_jax.launch import cli
 
 cli.define_list(
     "checkpoints",
@@ -21,7 +21,7 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("checkpoints", "output")
-    devices.start_jax()
+    cli.start_jax()
     from dream_jax.workflows.average import average
 
     members = average(FLAGS.checkpoints, FLAGS.output).info["average_of"]

@@ -8,7 +8,7 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 cli.define_config_key_flags()
 data_flags.define(split=False)
@@ -19,13 +19,13 @@ cli.define_list(
 flags.DEFINE_boolean("neural", False, "Also run the neural systems and both ensembles.")
 flags.DEFINE_integer("seeds", 3, "How many seeds each trained system gets.", lower_bound=1)
 flags.DEFINE_boolean("ablations", True, "Run the chosen systems' ablations.")
-devices.define_cluster_flags()
+cli.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("data", "workdir")
-    devices.start_jax()
+    cli.start_jax()
     from dream_jax.training.distributed import say
     from dream_jax.workflows.reproduce import NEURAL, QUICK, Reproduction
 

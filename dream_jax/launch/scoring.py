@@ -4,7 +4,7 @@ import signal
 
 from absl import flags
 
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 
 def define_flags(several: bool) -> None:
@@ -17,10 +17,10 @@ def define_flags(several: bool) -> None:
     cli.define_list("checkpoint", "A run folder (its best step) or RUN/checkpoints/STEP.")
     data_flags.define(lists=several)
     flags.DEFINE_string("output", None, "A folder for predictions.jsonl and metrics.json.")
-    devices.define_cluster_flags()
+    cli.define_cluster_flags()
 
 
 def start() -> None:
     cli.require("data")
-    devices.start_jax()
+    cli.start_jax()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A cluster's runtime holds it for a trainer.

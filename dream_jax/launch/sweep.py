@@ -10,7 +10,7 @@ Example:
 from absl import flags
 
 from dream_jax.errors import UserError
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 cli.define_config_flags()
 data_flags.define(split=False)
@@ -19,14 +19,14 @@ cli.define_list("grid", "KEY=V1,V2: a config key and its values.")
 flags.DEFINE_integer("seeds", 3, "How many each setting gets, from train.seed up.", lower_bound=1)
 flags.DEFINE_boolean("train", True, "--notrain scores each setting as it stands, as for prompts.")
 flags.DEFINE_boolean("test", False, "Also score the winner on test. Give it once you have chosen.")
-devices.define_cluster_flags()
+cli.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.unchecked_config()  # A key may take effect in only some of the grid.
-    devices.start_jax(config)
+    cli.start_jax(config)
     from dream_jax.training.distributed import say
     from dream_jax.workflows.sweep import parse_grid, sweep
 

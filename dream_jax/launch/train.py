@@ -10,7 +10,7 @@ import sys
 from absl import flags
 
 from dream_jax.errors import Stopped, UserError
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 cli.define_config_flags()
 data_flags.define(split=False)
@@ -22,14 +22,14 @@ flags.DEFINE_integer(
     lower_bound=0,
     upper_bound=255,
 )
-devices.define_cluster_flags()
+cli.define_cluster_flags()
 FLAGS = flags.FLAGS
 
 
 def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
-    devices.start_jax(config)
+    cli.start_jax(config)
     from dream_jax.data.sources import dev_questions
     from dream_jax.storage.runs import Run
     from dream_jax.training.distributed import say

@@ -127,7 +127,7 @@ def _hashes(key: str, config: Config) -> dict[str, str]:
 
 
 def _backbone(config: Config) -> dict[str, str]:
-    from dream_jax.prompting.backbone import BUILT_IN, weights_hash  # Slow to import.
+    from dream_jax.choice.backbone import BUILT_IN, weights_hash  # Slow to import.
 
     name, pretrained = config.model.backbone, config.model.pretrained
     if name in BUILT_IN:

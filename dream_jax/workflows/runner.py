@@ -16,7 +16,7 @@ from etils import epath
 
 from dream_jax import systems
 from dream_jax.config import Config, flatten
-from dream_jax.data import leaks, sources
+from dream_jax.data import sources
 from dream_jax.data.types import Answer, Question, data_hash, extra_hash
 from dream_jax.errors import UserError
 from dream_jax.evaluation.imported import read_answers
@@ -24,7 +24,7 @@ from dream_jax.evaluation.predictions import Journal, Predictions, claim_output
 from dream_jax.storage import files, runs
 from dream_jax.storage.experiment import SEED, differences
 from dream_jax.training.distributed import by_leader, check_same_everywhere, gather, say, together
-from dream_jax.training.watching import Watch
+from dream_jax.training.progress import Watch
 from dream_jax.workflows.dependencies import fingerprint, scored_experiment
 from dream_jax.workflows.train import resumed, train_to_end
 from dream_jax.workflows.training_data import load_training_data
@@ -40,7 +40,7 @@ class Split(NamedTuple):
     def load(cls, data: sources.Data, split: str) -> "Split":
         questions = sources.load_questions(data, split)
         name = split if sources.available_splits(data) else None
-        return cls(sources.data_name(data), name, questions, leaks.seen(data, split, questions))
+        return cls(sources.data_name(data), name, questions, sources.seen(data, split, questions))
 
     def identity(self) -> list[Any]:
         return [

@@ -17,7 +17,7 @@ from dream_jax.storage import files, locking, runs
 from dream_jax.storage.experiment import Experiment, content
 from dream_jax.training import distributed
 from dream_jax.training.distributed import by_leader, say, together
-from dream_jax.training.watching import Watch
+from dream_jax.training.progress import Watch
 from dream_jax.workflows.dependencies import experiment_of
 from dream_jax.workflows.training_data import load_training_data
 

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from dream_jax.config import Config, TrainConfig
-from dream_jax.data import leaks, sources
+from dream_jax.data import overlap, sources
 from dream_jax.data.mixtures import MIX_SYNTAX, Portion, TrainingData, parse_mix, share_of
 from dream_jax.data.types import Question, data_hash, extra_hash, without_dialogues
 from dream_jax.errors import UserError
@@ -138,10 +138,10 @@ def _check_learns_text(config: Config, name: str) -> None:
 
 def _drop_overlap(checked: list[_Set], sets: list[_Set]) -> int:
     """Takes from `checked` what recurs in dev or test of any of `sets`, and counts it."""
-    held_out = [question for each in sets if checked for question in leaks.held_out(each.data)]
+    held_out = [question for each in sets if checked for question in sources.held_out(each.data)]
     dropped = 0
     for each in checked:
-        kept = leaks.without_recurring(each.train, held_out)
+        kept = overlap.without_recurring(each.train, held_out)
         count = len(each.train) - len(kept)
         found = f"{count:,} of {each.name}'s {len(each.train):,} questions recur in dev or test"
         if not kept:
