@@ -1,4 +1,1 @@
-"""The predictions file, and everything that is computed from it.
-
-It imports no model.
-"""
+"""The predictions file, and everything that is computed from it. It imports no model."""

@@ -24,17 +24,14 @@ def doubts(result: Predictions) -> list[int]:
     likelihoods = {
         n: result.probabilities(row)[row.label]
         for n, row in enumerate(result.rows)
-        if row.label is not None and row.label != row.prediction
+        if row.label not in (None, row.prediction)
     }
     return sorted(likelihoods, key=likelihoods.__getitem__)
 
 
 def doubt_table(questions: Sequence[Question], result: Predictions) -> Rows:
     if data_hash(questions) != result.metrics["data_hash"]:
-        raise UserError(
-            "These are not the questions that were scored. Name those with --data, or evaluate "
-            "the systems again."
-        )
+        raise UserError("These are not the questions that were scored. Name those with --data.")
     if not result.metrics["labelled"]:
         raise UserError("These questions have no labels to doubt.")
     table: Rows = [(*_COLUMNS[:-1], "its probability", "turns", "note")]
@@ -46,35 +43,35 @@ def doubt_table(questions: Sequence[Question], result: Predictions) -> Rows:
 
 
 def described(question: Question, row: Prediction, result: Predictions) -> str:
-    """An answer as `predict` prints it, with the turn that has the most evidence."""
-    sure = [f"{result.probabilities(row)[row.prediction]:.0%}"] if result.has_probabilities else []
-    notes = "".join(f" ({note})" for note in [*sure, *_remarks(row, result)])
-    text = f"{question}: {question.text}\n  -> {question.options[row.prediction]}{notes}"
-    if row.evidence and (most := max(row.evidence)) > 0:
-        n = row.evidence.index(most)
-        text += f"\n     Turn {n + 1} adds {most:.2g} to its lead. {question.dialogue.turns[n]}"
-    return text
+    """An answer as `predict` prints it."""
+    _, _, text, chosen, probability, _, remarks = _cells(question, row, result)
+    notes = "".join(f" ({x})" for x in (probability and f"{probability:.0%}", remarks) if x)
+    evidence = f"\n     {_deciding_turn(question, row)}" if row.evidence else ""
+    return f"{question}: {text}\n  -> {chosen}{notes}{evidence}"
 
 
-def _remarks(row: Prediction, result: Predictions) -> list[str]:
-    """What a reader of one answer should know."""
-    found = {
+def _deciding_turn(question: Question, row: Prediction) -> str:
+    evidence = list(row.evidence or [])
+    if len(leaders(row.scores)) > 1 or max(evidence) <= 0:
+        return "No turn decided it."
+    n = evidence.index(max(evidence))
+    return f"Turn {n + 1} adds {evidence[n]:.2g} to its lead. {question.dialogue.turns[n]}"
+
+
+def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence[Any]:
+    remarks = {
         "a tie": len(leaders(row.scores)) > 1,
         "from part of the dialogue": row.truncated,
         "from an unfinished run": result.metrics.get("unfinished"),
     }
-    return [remark for remark, applies in found.items() if applies]
-
-
-def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence[Any]:
     return (
         question.dialogue.id,
         question.index + 1,
         question.text,
         question.options[row.prediction],
-        round(result.probabilities(row)[row.prediction], 4) if result.has_probabilities else "",
+        round(max(result.probabilities(row)), 4) if result.has_probabilities else "",
         "" if row.label is None else question.options[row.label],
-        "; ".join(_remarks(row, result)),
+        "; ".join(remark for remark, applies in remarks.items() if applies),
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dream_jax.config import Config
 from dream_jax.console import warn
@@ -16,15 +17,17 @@ FILE = "calibration.json"  # In the step's folder, so that it travels with the w
 LOWEST, HIGHEST = 0.01, 100.0
 
 
+def log_softmax(scores: ArrayLike) -> np.ndarray:
+    return scores - np.logaddexp.reduce(scores, -1, keepdims=True)
+
+
 def probabilities(scores: Sequence[float], temperature: float) -> list[float]:
-    scaled = np.divide(scores, temperature)
-    return np.exp(scaled - np.logaddexp.reduce(scaled)).tolist()
+    return np.exp(log_softmax(np.divide(scores, temperature))).tolist()
 
 
 def fit(scores: Sequence[Sequence[float]], labels: Sequence[int]) -> dict[str, float]:
     """The temperature with the least cross-entropy, and what it changes."""
     from scipy.optimize import brentq  # Takes a while, and loading a checkpoint needs none of it.
-    from scipy.special import log_softmax
 
     # Each score less the right option's. A question with fewer options is filled up.
     margins = np.full((len(scores), max(map(len, scores))), -np.inf)
@@ -33,8 +36,7 @@ def fit(scores: Sequence[Sequence[float]], labels: Sequence[int]) -> dict[str, f
 
     def slope(temperature: float) -> float:
         """Of the loss against 1 / temperature, in which it is convex."""
-        shares = np.exp(log_softmax(margins / temperature, 1))
-        return float(np.sum(shares * np.nan_to_num(margins, neginf=0)))
+        return np.sum(np.exp(log_softmax(margins / temperature)) * np.nan_to_num(margins, neginf=0))
 
     if slope(HIGHEST) >= 0:
         temperature = HIGHEST
@@ -46,7 +48,7 @@ def fit(scores: Sequence[Sequence[float]], labels: Sequence[int]) -> dict[str, f
         temperature = brentq(slope, LOWEST, HIGHEST)
     found = {"temperature": temperature}
     for when, divisor in (("before", 1), ("after", temperature)):
-        logs = log_softmax(margins / divisor, 1)
+        logs = log_softmax(margins / divisor)
         found[f"loss_{when}"] = float(-logs[range(len(labels)), labels].mean())
         found[f"confidence_{when}"] = float(np.exp(logs.max(1)).mean())
     return found

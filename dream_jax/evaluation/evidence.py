@@ -38,18 +38,13 @@ def explained(
     answer: Callable[[Sequence[Question]], list[Answer]], questions: Sequence[Question]
 ) -> list[Answer]:
     """The answers, each with its `evidence`."""
-    shorter = variants(questions)
-    answers, without = answer(questions), iter(answer(shorter))
-    return [
-        _with_evidence(whole, list(itertools.islice(without, len(question.dialogue.turns))))
-        for question, whole in zip(questions, answers, strict=True)
-    ]
+    found, without = [], iter(answer(variants(questions)))
+    for question, whole in zip(questions, answer(questions), strict=True):
+        each = itertools.islice(without, len(question.dialogue.turns))
+        effects = (_lead(whole, whole.prediction) - _lead(x, whole.prediction) for x in each)
+        found.append(dataclasses.replace(whole, evidence=tuple(effects)))
+    return found
 
 
-def _with_evidence(whole: Answer, without: Sequence[Answer]) -> Answer:
-    chosen = whole.prediction
-
-    def lead(answer: Answer) -> float:
-        return answer.scores[chosen] - max(x for n, x in enumerate(answer.scores) if n != chosen)
-
-    return dataclasses.replace(whole, evidence=tuple(lead(whole) - lead(x) for x in without))
+def _lead(answer: Answer, chosen: int) -> float:
+    return answer.scores[chosen] - max(x for n, x in enumerate(answer.scores) if n != chosen)

@@ -1,6 +1,12 @@
-"""What Sun et al. (2019) published, to stand beside our figures. Accuracies are in percent."""
+"""What Sun et al. (2019) published, in percent, and their ways of grouping questions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from rapidfuzz import fuzz, utils
+
+from dream_jax.data.types import Annotations, Question
 
 # The `data_hash` of each of DREAM's splits.
 DREAM_SPLITS = {
@@ -91,16 +97,53 @@ OVERALL = {
     "Vocabulary": 13_037,
     "Tokens per answer, mean": 5.3,
     "Extractive answers (%)": 16.3,
-} | {
-    f"{name}, {kind}": value
-    for name, values in {
-        "Options per question": (3, 3),
-        "Questions per dialogue": (1.6, 10),
-        "Speakers per dialogue": (2.0, 7),
-        "Turns per dialogue": (4.7, 48),
-        "Tokens per option": (5.3, 21),
-        "Tokens per question": (8.6, 24),
-        "Tokens per dialogue": (85.9, 1290),
-    }.items()
-    for kind, value in zip(("mean", "most"), values, strict=True)
 }
+for name, (mean, most) in {
+    "Options per question": (3, 3),
+    "Questions per dialogue": (1.6, 10),
+    "Speakers per dialogue": (2.0, 7),
+    "Turns per dialogue": (4.7, 48),
+    "Tokens per option": (5.3, 21),
+    "Tokens per question": (8.6, 24),
+    "Tokens per dialogue": (85.9, 1290),
+}.items():
+    OVERALL |= {f"{name}, mean": mean, f"{name}, most": most}
+
+CONFUSING_DEFINITION = (
+    "A wrong option has a higher fuzzy score against the dialogue than the right one. The score is "
+    "RapidFuzz's partial_ratio, in lower case and without punctuation; the paper does not name "
+    "its own."
+)
+
+
+def type_names(letters: str) -> list[str]:
+    """The rows of the paper's Tables 6 and 11 that one annotator's label counts in."""
+    reasoning = {"s": "Summary", "l": "Logic", "a": "Arithmetic", "c": "Commonsense"}
+    names = [name for letter, name in reasoning.items() if letter in letters]
+    scope = "Multiple sentences" if {"s", "l"} & set(letters) else "Single sentence"
+    return ["Reasoning" if names else "Matching", *names, scope]
+
+
+def labels(questions: Sequence[Question], annotations: Annotations) -> list[tuple[int, str]]:
+    """Every annotator's label of one of these questions, with the question's place."""
+    return [
+        (n, annotator[key])
+        for annotator in annotations
+        for n, question in enumerate(questions)
+        if (key := (question.dialogue.id, question.index)) in annotator
+    ]
+
+
+def kappa(first: dict[tuple[str, int], str], second: dict[tuple[str, int], str]) -> float | None:
+    """Cohen's, over whole sets of letters, on the questions that both annotators labelled."""
+    pairs = np.array([(first[key], second[key]) for key in first if key in second]).reshape(-1, 2)
+    if len(np.unique(pairs)) < 2:
+        return None
+    chance = sum((pairs == label).mean(0).prod() for label in np.unique(pairs))
+    return float(((pairs[:, 0] == pairs[:, 1]).mean() - chance) / (1 - chance))
+
+
+def has_confusing_distractor(question: Question) -> bool:
+    dialogue = utils.default_process(" ".join(map(str, question.dialogue.turns)))
+    scores = [fuzz.partial_ratio(utils.default_process(x), dialogue) for x in question.options]
+    return question.label is not None and max(scores) > scores[question.label]

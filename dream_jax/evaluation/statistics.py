@@ -16,6 +16,11 @@ class Gap(NamedTuple):
     difference: float
     interval: tuple[float, float]
     p_value: float
+    uncorrected: float  # The same, until `p_value` is corrected for other tests.
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value < LEVEL
 
 
 def _by_dialogue(values: np.ndarray, dialogues: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -52,8 +57,8 @@ def compare(
     (gain, size), count = np.unique([gains / parts, sizes], axis=1, return_counts=True)
     drawn = np.random.default_rng(0).multinomial(len(gains), count / count.sum(), resamples)
     low, high = np.quantile(drawn @ gain / (drawn @ size), [0.025, 0.975])
-    difference = float(gains.sum() / parts / sizes.sum())
-    return Gap(difference, (float(low), float(high)), _swap_test(gains.astype(int)))
+    difference, p_value = float(gains.sum() / parts / sizes.sum()), _swap_test(gains.astype(int))
+    return Gap(difference, (float(low), float(high)), p_value, p_value)
 
 
 def _swap_test(gains: np.ndarray) -> float:

@@ -8,7 +8,7 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 flags.DEFINE_string("checkpoint", None, "A run folder (its best step) or RUN/checkpoints/STEP.")
 data_flags.define(split=False)
@@ -18,7 +18,7 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("checkpoint", "data")
-    devices.start_jax()
+    cli.start_jax()
     from dream_jax.storage.runs import find_checkpoint
     from dream_jax.workflows.calibrate import calibrate
 

@@ -10,18 +10,10 @@ from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
 cli.define_list("predictions", "A folder that evaluate or predict wrote.", commas=True)
-flags.DEFINE_enum(
-    "mode",
-    "vote",
-    ["vote", "mean"],
-    "vote: the majority, with ties settled by mean probability. mean: mean probability alone.",
-)
+flags.DEFINE_enum("mode", "vote", ["vote", "mean"], "By majority, or by mean probability.")
 flags.DEFINE_string("output", None, "A folder for predictions.jsonl and metrics.json.")
 flags.DEFINE_string(
-    "doubts",
-    None,
-    "A CSV file for the labels that look wrong, most doubtful first. One system is enough. It "
-    "reads the data that was scored, or --data if that has moved.",
+    "doubts", None, "A CSV file for the labels that look wrong. One system will do."
 )
 data_flags.define(split=False)
 FLAGS = flags.FLAGS
@@ -30,7 +22,7 @@ FLAGS = flags.FLAGS
 def main() -> None:
     cli.require("predictions")
     from dream_jax.data.sources import load_questions
-    from dream_jax.evaluation.answer_table import claim_table, doubt_table, write_table
+    from dream_jax.evaluation.answer_table import doubt_table, write_table
     from dream_jax.evaluation.comparison import summary
     from dream_jax.evaluation.ensemble import ensemble
     from dream_jax.evaluation.predictions import Predictions, claim_output
@@ -46,7 +38,6 @@ def main() -> None:
     result = ensemble(members, FLAGS.mode)
     print(summary([*members, result] if len(members) > 1 else members))
     if FLAGS.doubts:
-        claim_table(FLAGS.doubts)
         scored = result.metrics
         questions = load_questions(FLAGS.data or scored["data"], scored["split"] or "dev")
         table = doubt_table(questions, ensemble(members, "mean"))

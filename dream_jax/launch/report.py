@@ -9,7 +9,7 @@ Example:
 
 from absl import flags
 
-from dream_jax.launch import cli, data_flags, devices
+from dream_jax.launch import cli, data_flags
 
 cli.define_list("predictions", "A predictions folder, a run or a sweep.", commas=True)
 data_flags.define()
@@ -19,7 +19,7 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("predictions", "data", "output")
-    devices.start_jax()
+    cli.start_jax()
     from dream_jax.report.page import write_report
 
     write_report(FLAGS.predictions, FLAGS.data, FLAGS.split, FLAGS.output)

@@ -1,4 +1,1 @@
-"""The report: its figures, its plots and its page.
-
-It reads predictions and run folders, and runs no learned system.
-"""
+"""The report: its figures, plots and page. It reads predictions, and runs no learned system."""

@@ -4,17 +4,16 @@ At the top level each run stands alone. Under `systems`, the seeds of one system
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dream_jax.data.types import Annotations, Question, data_hash
-from dream_jax.evaluation import paper, question_types
-from dream_jax.evaluation.comparison import FLAGS, Comparison, compare, over_seeds
+from dream_jax.evaluation import paper
+from dream_jax.evaluation.comparison import FLAGS, Comparison, compare, names, over_seeds
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.evaluation.statistics import LEVEL
-from dream_jax.report.lineup import Lineup, logged
+from dream_jax.report.lineup import logged
 
 # For each way of dividing the questions, the places of those in each group.
 Groups = dict[str, dict[str, list[int]]]
@@ -26,51 +25,47 @@ CURVES = {
     "dev_accuracy": "Dev accuracy during the run",
     "tokens_per_second": "Tokens per second",
 }
-_TURN_GROUPS = {"1-2": 2, "3-4": 4, "5-10": 10, "11-20": 20, "21+": np.inf}  # By upper bound.
+_TURNS = {"1-2": 2, "3-4": 4, "5-10": 10, "11-20": 20, "21+": np.inf}  # By upper bound.
 _CALIBRATION_BINS = 10
 _MAX_PAIRED_RUNS = 24  # A sweep's seeds make thousands of pairs, which the page does not show.
 
 
-def question_groups(questions: Sequence[Question], annotations: Annotations) -> Groups:
+def groups_of(questions: Sequence[Question], annotations: Annotations) -> Groups:
     """A question is under a type once for each annotator who gave it that type."""
     found: Groups = defaultdict(lambda: defaultdict(list))
-    for n, letters in question_types.labels(questions, annotations):
-        for name in question_types.type_names(letters):
+    for n, letters in paper.labels(questions, annotations):
+        for name in paper.type_names(letters):
             found["by_type"][name].append(n)
-    for n, question in enumerate(questions):
-        turns = len(question.dialogue.turns)
-        found["by_turns"][
-            next(name for name, most in _TURN_GROUPS.items() if turns <= most)
+    for n, each in enumerate(questions):
+        length = next(name for name, most in _TURNS.items() if len(each.dialogue.turns) <= most)
+        found["by_turns"][length].append(n)
+        found["by_target"]["With" if each.target else "Without"].append(n)
+        found["by_distractor"][
+            "With" if paper.has_confusing_distractor(each) else "Without"
         ].append(n)
-        found["by_target"]["With" if question.target else "Without"].append(n)
-        confusing = question_types.has_confusing_distractor(question)
-        found["by_distractor"]["With" if confusing else "Without"].append(n)
-    order = [*paper.TYPES_AND_SCOPES, *_TURN_GROUPS, "With", "Without"]
+    orders = {"by_type": paper.TYPES_AND_SCOPES, "by_turns": _TURNS}
     return {
-        key: {name: found[key][name] for name in order if name in found[key]}
+        key: {x: found[key][x] for x in orders.get(key, sorted(found[key])) if x in found[key]}
         for key in ("by_type", "by_turns", "by_target", "by_distractor")
     }
 
 
 def analyse(
-    lineup: Lineup,
-    comparison: Comparison,
-    questions: Sequence[Question],
-    groups: Groups,
-    annotators: int,
+    comparison: Comparison, questions: Sequence[Question], groups: Groups, annotators: int
 ) -> Figures:
-    by_run = by_system = _figures(lineup.systems, comparison, groups, annotators)
-    if list(lineup.members) != list(lineup.runs):
-        alone = {name: [run] for name, run in lineup.runs.items()}
+    systems, split = comparison.runs, paper.DREAM_SPLITS.get(data_hash(questions))
+    every = [[run] for runs in systems.values() for run in runs]
+    alone = dict(zip(names(every), every, strict=True))
+    each_name = iter(alone)
+    members = {name: [next(each_name) for _ in runs] for name, runs in systems.items()}
+    by_run = by_system = _figures(comparison, groups, annotators)
+    if list(alone) != list(systems):
         paired = len(alone) <= _MAX_PAIRED_RUNS
-        by_run = _figures(alone, compare(alone, every_pair=paired), groups, annotators)
-        if not paired:
-            by_run["comparisons"] = []
-    split = paper.DREAM_SPLITS.get(data_hash(questions))
-    logs = {name: logged(run) for name, run in lineup.runs.items()}
-    return {
-        **by_run,
-        "questions": len(questions),
+        by_run = _figures(compare(alone, every_pair=paired), groups, annotators)
+        by_run["comparisons"] = by_run["comparisons"] if paired else []
+    logs = {name: logged(run) for name, (run,) in alone.items()}
+    return by_run | {
+        "systems": by_system | {"runs": list(members.values())},
         "dialogues": len({question.dialogue.id for question in questions}),
         "dream_split": split,
         "paper": {
@@ -84,15 +79,13 @@ def analyse(
             if split == "dev"
         },
         "seeds": [
-            {"system": name, "names": lineup.members[name]}
-            | {"accuracies": each.accuracies, "mean": each.mean, "deviation": each.deviation}
-            for name, each in comparison.standings.items()
-            if len(each.accuracies) > 1
+            {"system": name, "accuracies": x.accuracies, "mean": x.mean, "deviation": x.deviation}
+            for name, x in comparison.standings.items()
+            if len(x.accuracies) > 1
         ],
-        "systems": by_system | {"runs": list(lineup.members.values())},
         "speed": {
             name: speed
-            for name, held in lineup.members.items()
+            for name, held in members.items()
             if (speed := _speed([record for run in held for record in logs[run]]))
         },
         "curves": {
@@ -103,34 +96,28 @@ def analyse(
     }
 
 
-def _figures(
-    systems: Mapping[str, Sequence[Predictions]],
-    comparison: Comparison,
-    groups: Groups,
-    annotators: int,
-) -> Figures:
-    standings = comparison.standings.values()
+def _figures(comparison: Comparison, groups: Groups, annotators: int) -> Figures:
+    systems, standings = comparison.runs, comparison.standings.values()
 
-    def group(name: str, members: list[int], share: float = 1) -> Figures:
+    def group(name: str, members: Sequence[int], key: str = "") -> Figures:
+        # The annotators' labels are pooled, so with two, each counts as half a question.
+        count = len(members) / annotators if key == "by_type" else len(members)
         results = [over_seeds(runs, members) for runs in systems.values()]
-        return {"name": name, "count": len(members) * share, "systems": results}
+        return {"name": name, "count": count, "systems": results}
 
     return {
         "names": list(systems),
-        "overall": group("All", list(range(next(iter(standings)).questions or 0))),
+        "questions": comparison.questions,
+        "overall": group("All", range(comparison.questions)),
+        **{key: [group(*each, key) for each in held.items()] for key, held in groups.items()},
         **{key: [getattr(x, key) for x in standings] for key in (*FLAGS, "unfinished", "unseen")},
         "steps": [list(filter(None, each.steps)) for each in standings],
         "comparisons": [
             {"better": a, "worse": b, "difference": gap.difference, "interval": gap.interval}
-            | {"p_value": comparison.uncorrected[a, b], "p_corrected": gap.p_value}
-            | {"significant": gap.p_value < LEVEL}
+            | {"p_value": gap.uncorrected, "p_corrected": gap.p_value}
+            | {"significant": gap.significant}
             for (a, b), gap in comparison.pairs.items()
         ],
-        # The annotators' labels are pooled, so with two, each counts as half a question.
-        **{
-            key: [group(*each, 1 / annotators if key == "by_type" else 1) for each in held.items()]
-            for key, held in groups.items()
-        },
         "calibration": {
             name: calibration(*runs)
             for name, runs in systems.items()
@@ -142,19 +129,15 @@ def _figures(
 def calibration(*runs: Predictions) -> Figures:
     """Confidence is the chosen option's probability. `error` is the expected gap."""
     rows = [(run, row) for run in runs for row in run.rows]
-    confidence = np.array([run.probabilities(row)[row.prediction] for run, row in rows])
-    correct = np.array([row.prediction == row.label for _, row in rows])
-    place = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    sure = np.array([max(run.probabilities(row)) for run, row in rows])
+    right = np.array([row.prediction == row.label for _, row in rows])
+    place = np.minimum(sure * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     bins = [
-        {
-            "confidence": float(confidence[held].mean()),
-            "accuracy": float(correct[held].mean()),
-            "count": int(held.sum()),
-        }
+        {"confidence": sure[held].mean(), "accuracy": right[held].mean(), "count": int(held.sum())}
         for held in (place == n for n in np.unique(place))
     ]
     gaps = sum(each["count"] * abs(each["confidence"] - each["accuracy"]) for each in bins)
-    return {"bins": bins, "error": gaps / len(correct), "confidence": float(confidence.mean())}
+    return {"bins": bins, "error": gaps / len(rows), "confidence": sure.mean()}
 
 
 def _speed(log: Sequence[Figures]) -> dict[str, float]:

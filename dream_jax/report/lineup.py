@@ -1,16 +1,12 @@
 """Which runs a report compares, which of them are seeds of one system, and what they logged."""
 
-import contextlib
-import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from etils import epath
-
 from dream_jax.console import warn
+from dream_jax.data.sources import SPLITS
 from dream_jax.errors import UserError
-from dream_jax.evaluation.comparison import names
+from dream_jax.evaluation.comparison import names, set_name
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files
 from dream_jax.storage.experiment import SEED, Experiment, differences
@@ -19,96 +15,72 @@ from dream_jax.storage.runs import Run
 MAX_SYSTEMS = 100  # Every pair is tested and shown.
 _DEPTH = 4  # A sweep keeps its predictions three folders down.
 
+Systems = dict[str, list[Predictions]]  # Each system's results on one set: one for each seed.
 
-@dataclasses.dataclass(frozen=True)
-class Lineup:
-    runs: dict[str, Predictions]
-    members: dict[str, list[str]]  # The names of each system's runs: one for each seed.
 
-    @classmethod
-    def read(cls, given: Sequence[files.PathLike], split: str, data_hash: str) -> "Lineup":
-        paths = dict.fromkeys(path for each in given for path in _folders(each, split, data_hash))
-        runs = list(map(Predictions.read, paths))
-        for run in runs:
-            if run.metrics["data_hash"] != data_hash:
-                keys = filter(run.metrics.get, ("data", "split"))
-                flags = " ".join(f"--{key}={run.metrics[key]}" for key in keys)
-                raise UserError(
-                    f"{run.folder} was scored on other questions: {flags}. Give the same here, or "
-                    "evaluate it again."
-                )
-        groups = list(itertools.islice(_seed_groups(runs), MAX_SYSTEMS + 1))
+def lineups(given: Sequence[files.PathLike], splits: Mapping[str, str]) -> dict[str, Systems]:
+    """The systems on each set. Here and in `splits`, a set is the hash of its questions."""
+    runs = {run.folder: run for each in given for run in _read(each, splits)}
+    groups = _seed_groups(list(runs.values()))
+    found: dict[str, Systems] = {key: {} for key in splits}
+    for name, group in zip(names(groups), groups, strict=True):
+        for run in group:
+            found[run.metrics["data_hash"]].setdefault(name, []).append(run)
+    return found
+
+
+def _read(given: files.PathLike, splits: Mapping[str, str]) -> Iterator[Predictions]:
+    """A predictions folder, or those in it that are named after a split or are of its questions."""
+    top = files.as_path(given)
+    found = [x for n in range(_DEPTH + 1) for x in sorted(top.glob(f"{'*/' * n}metrics.json"))]
+    wanted = [
+        path
+        for path in found
+        if path.parent.name in splits.values()
+        or (path.parent.name not in SPLITS and files.read_json(path).get("data_hash") in splits)
+    ]
+    folders = [path.parent for path in wanted or found]
+    for run in map(Predictions.read, [top] if top / "metrics.json" in found else folders or [top]):
+        if run.metrics["data_hash"] not in splits:
+            raise UserError(
+                f"{run.folder} was scored on other questions: {set_name(run)}. Name those in "
+                "--data and --split, or evaluate it again."
+            )
+        yield run
+
+
+def _seed_groups(runs: Sequence[Predictions]) -> list[list[Predictions]]:
+    """Each group has the runs that differ in nothing but their seed and name, on every set."""
+    about, known = [run.metrics for run in runs], list(map(_experiment, runs))
+
+    def fellows(a: int, b: int) -> bool:
+        first, second = known[a], known[b]
+        if not (first and second) or differences(first, second, ignoring=(SEED, "name")):
+            return False
+        if first.settings[SEED] != second.settings[SEED]:
+            return about[a].get("unfinished") == about[b].get("unfinished")
+        is_one_model = about[a].get("checkpoint") == about[b].get("checkpoint")
+        return is_one_model and about[a]["data_hash"] != about[b]["data_hash"]
+
+    groups: list[list[int]] = []
+    for n in range(len(runs)):
+        if group := next((x for x in groups if all(fellows(each, n) for each in x)), None):
+            group.append(n)
+        else:
+            groups.append([n])
         if len(groups) > MAX_SYSTEMS:
             raise UserError(
-                f"A report holds up to {MAX_SYSTEMS} systems, and these are more. "
-                "Name fewer folders in --predictions."
+                f"A report holds up to {MAX_SYSTEMS} systems. Name fewer --predictions."
             )
-        own = names([[run] for run in runs])
-        shared = names([[runs[n] for n in group] for group in groups])
-        members = {name: [own[n] for n in held] for name, held in zip(shared, groups, strict=True)}
-        return cls(dict(zip(own, runs, strict=True)), members)
-
-    @property
-    def systems(self) -> dict[str, list[Predictions]]:
-        return {name: [self.runs[run] for run in held] for name, held in self.members.items()}
-
-
-def _folders(given: files.PathLike, split: str, data_hash: str) -> list[epath.Path]:
-    """A predictions folder, or those in it: named after the split, or else on these questions."""
-    folder = files.as_path(given)
-    if (folder / "metrics.json").exists() or not folder.is_dir():
-        return [folder]
-    found = [p for n in range(1, _DEPTH + 1) for p in folder.glob(f"{'*/' * n}metrics.json")]
-    chosen = [path for path in found if path.parent.name == split] or [
-        path for path in found if files.read_json(path).get("data_hash") == data_hash
-    ]
-    return sorted((path.parent for path in chosen or found), key=lambda p: p.parts) or [folder]
-
-
-def _seed_groups(runs: Sequence[Predictions]) -> Iterator[list[int]]:
-    """The places of the runs that differ in nothing but their seed and name."""
-    known = list(map(_experiment, runs))
-    seeds = [run.metrics["config"].get(SEED) for run in runs]
-
-    def alike(a: int, b: int) -> bool:
-        first, second = known[a], known[b]
-        same_state = runs[a].metrics.get("unfinished") == runs[b].metrics.get("unfinished")
-        return bool(
-            first and second and same_state and not differences(first, second, (SEED, "name"))
-        )
-
-    def each_once(places: Sequence[int]) -> bool:
-        return len({seeds[n] for n in places}) == len(places)
-
-    waiting = list(range(len(runs)))
-    while waiting:
-        group = waiting[:1]
-        for n in waiting[1:]:
-            if all(alike(each, n) for each in group):
-                group.append(n)
-        waiting = [n for n in waiting if n not in group]
-        if each_once(group):
-            yield group
-            continue
-        # A seed comes twice, so these are several steps of each run, and a step is a system.
-        for step in dict.fromkeys(runs[n].metrics.get("step") for n in group):
-            at_step = [n for n in group if runs[n].metrics.get("step") == step]
-            yield from [at_step] if each_once(at_step) else ([n] for n in at_step)
+    return [[runs[n] for n in group] for group in groups]
 
 
 def _experiment(run: Predictions) -> Experiment | None:
-    """None if it is nobody's fellow seed, or if that cannot be known."""
+    """None if it is nobody's fellow seed, or if its training data is unknown, as in format 1."""
     if SEED not in run.metrics["config"] or "average_of" in run.metrics:
         return None  # An average has its first member's config.
     experiment = Experiment.read(run.metrics)
-    if experiment.data or "checkpoint" not in run.metrics:
-        return experiment
-    # Predictions of format 1 left the training data's hashes to their run's record.
-    with contextlib.suppress(OSError, UserError):
-        trained = _run_behind(run).experiment()
-        if trained.settings[SEED] == experiment.settings[SEED]:
-            return dataclasses.replace(experiment, data=trained.data)
-    return None
+    return experiment if experiment.data or "checkpoint" not in run.metrics else None
 
 
 def _run_behind(predictions: Predictions) -> Run:
@@ -120,10 +92,10 @@ def _run_behind(predictions: Predictions) -> Run:
 
 def logged(predictions: Predictions) -> list[dict[str, Any]]:
     """The log of the run behind the predictions, if it can be found."""
-    if "checkpoint" not in predictions.metrics or "average_of" in predictions.metrics:
-        return []
-    try:
-        return _run_behind(predictions).metrics()
-    except (OSError, UserError) as error:
-        warn(f"{predictions.name} has no training curves. {error}")
-        return []
+    log = []
+    if "checkpoint" in predictions.metrics and "average_of" not in predictions.metrics:
+        try:
+            log = _run_behind(predictions).metrics()
+        except (OSError, UserError) as error:
+            warn(f"{predictions.name} has no training curves. {error}")
+    return log

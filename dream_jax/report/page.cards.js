@@ -40,9 +40,7 @@ function card(n, picked, search) {
   if (systems.length > 2) tags.push(`${systems.filter((each) => isRight(each, n)).length} of ${systems.length} systems right`);
   const options = question.options.map((text, option) => {
     const isAnswer = option === question.label;
-    const words = question.windows[option].flatMap(([matches, run]) => [matches ? element("u", "", run) : run, " "]);
-    return element("div", isAnswer ? "option answer" : "option", element("b", "", letter(option)),
-      element("div", "", element("p", "", marked(text), isAnswer ? " ✓" : ""), element("p", "window", words)));
+    return element("div", isAnswer ? "option answer" : "option", element("b", "", letter(option)), element("p", "", marked(text), isAnswer ? " ✓" : ""));
   });
   const all = [...new Set([...picked, ...systems])];
   const first = systems.length <= FEW || opened.has(n) ? all : picked.length ? picked : all.slice(0, 3);

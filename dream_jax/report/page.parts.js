@@ -64,7 +64,7 @@ function scroller(className, content) {
 }
 
 function mark({ system }) {
-  const [colour, marker] = looks[system], node = element("span", "mark");
+  const [, colour, marker] = looks[system], node = element("span", "mark");
   node.dataset.glyph = GLYPHS[marker];
   node.style.color = colour;
   return node;

@@ -1,14 +1,15 @@
 """The report's tables, which the page, LaTeX and CSV all show."""
 
+from collections import defaultdict
+
 from dream_jax.evaluation.comparison import TEST, Comparison, between, percent
-from dream_jax.evaluation.question_types import CONFUSING_DEFINITION
+from dream_jax.evaluation.paper import CONFUSING_DEFINITION
 from dream_jax.evaluation.tables import Cell, Number, Table
 from dream_jax.report.analysis import Figures
 
 _NOTES = {
     "significance": f"A lead is in points of accuracy. A star marks {TEST}",
-    "by_type": "Accuracy (%) on the annotated questions, pooling the annotators. A question can "
-    "have several types.",
+    "by_type": "Accuracy (%) on the annotated questions. A question can have several types.",
     "by_turns": "Accuracy (%) by the number of turns.",
     "by_target": "Accuracy (%) with and without a target speaker: the one whom the question names.",
     "by_distractor": f"Accuracy (%) by confusing distractor. {CONFUSING_DEFINITION}",
@@ -18,65 +19,46 @@ _NOTES = {
     "and MFU the share of the device's peak arithmetic.",
 }
 NAMES = ("accuracy", *_NOTES)
+_SPEEDS = {  # Each column's title, scale and form.
+    "epoch": ("Epochs", 1, ".1f"),
+    "tokens_per_second": ("Tokens per second", 1, ",.0f"),
+    "fill": ("Fill (%)", 100, ".1f"),
+    "mfu": ("MFU (%)", 100, ".1f"),
+    "memory_gib": ("Peak memory (GiB)", 1, ".1f"),
+}
 
-Row = dict[str, Cell]
 
+def tables(first: Comparison, figures: Figures) -> dict[str, Table]:
+    """`figures` have each system's seeds combined."""
+    rows: dict[str, dict[str, dict[str, Cell]]] = defaultdict(lambda: defaultdict(dict))
+    for name in first.ranked:
+        n = figures["names"].index(name)
+        for key in (key for key in _NOTES if key.startswith("by_")):
+            for group in figures[key]:
+                own = group["systems"][n]
+                rows[key][name][_title(group)] = percent(own["accuracy"], own["deviation"])
+        if found := figures["calibration"].get(name):
+            shares = found["confidence"], first.standings[name].mean, found["error"]
+            titles = "Confidence (%)", "Accuracy (%)", "Error (points)"
+            rows["calibration"][name] = dict(zip(titles, map(percent, shares), strict=True))
+        for key, value in figures["speed"].get(name, {}).items():
+            title, scale, form = _SPEEDS[key]
+            rows["speed"][name][title] = Number(scale * value, form=form)
+    for name, published in figures["paper_by_type"].items():
+        for group in figures["by_type"]:
+            rows["by_type"][f"{name} (paper)"][_title(group)] = percent(published[group["name"]])
 
-def tables(comparison: Comparison, figures: Figures) -> dict[str, Table]:
-    """`figures` are those of the systems, with their seeds combined."""
-    ranked = comparison.ranked
-    rows = {
-        "significance": list(map(_pair, figures["comparisons"])),
-        "calibration": [
-            {"System": name, "Confidence (%)": percent(found["confidence"])}
-            | {"Accuracy (%)": percent(comparison.standings[name].mean)}
-            | {"Error (points)": percent(found["error"])}
-            for name in ranked
-            if (found := figures["calibration"].get(name))
-        ],
-        "speed": [
-            _speed(name, figures["speed"][name]) for name in ranked if name in figures["speed"]
-        ],
-        **{key: _by_group(key, figures, ranked) for key in _NOTES if key.startswith("by_")},
+    records = {key: [{"System": x, **held[x]} for x in held] for key, held in rows.items()}
+    records["significance"] = [
+        {"System": a, "Over": b, "Lead": percent(gap.difference, marked=gap.significant)}
+        | {"95% interval": between(gap.interval), "p": Number(gap.uncorrected, form=".2g")}
+        | {"Corrected p": Number(gap.p_value, form=".2g")}
+        for (a, b), gap in first.pairs.items()
+    ]
+    return {"accuracy": first.table("System", first.ranked, without="Each seed")} | {
+        key: Table.of(held, _NOTES[key]) for key, held in records.items() if held
     }
-    return {"accuracy": comparison.table(order=ranked, without="Each seed")} | {
-        key: Table.of(held, _NOTES[key]) for key, held in rows.items() if held
-    }
 
 
-def _pair(pair: Figures) -> Row:
-    return {
-        "System": pair["better"],
-        "Over": pair["worse"],
-        "Lead": percent(pair["difference"], marked=pair["significant"]),
-        "95% interval": between(pair["interval"]),
-        "p": Number(pair["p_value"], form=".2g"),
-        "Corrected p": Number(pair["p_corrected"], form=".2g"),
-    }
-
-
-def _by_group(key: str, figures: Figures, ranked: list[str]) -> list[Row]:
-    groups = {f"{group['name']} (n = {group['count']:g})": group for group in figures[key]}
-    rows: list[Row] = []
-    for name in ranked if groups else []:
-        own = {title: x["systems"][figures["names"].index(name)] for title, x in groups.items()}
-        cells = {title: percent(x["accuracy"], x["deviation"]) for title, x in own.items()}
-        rows.append({"System": name, **cells})
-    for name, published in figures["paper_by_type"].items() if rows and key == "by_type" else []:
-        cells = {title: percent(published[group["name"]]) for title, group in groups.items()}
-        rows.append({"System": f"{name} (paper)", **cells})
-    return rows
-
-
-def _speed(name: str, speed: dict[str, float]) -> Row:
-    def number(key: str, form: str = ".1f") -> Cell:
-        return Number(speed[key], form=form) if key in speed else ""
-
-    return {
-        "System": name,
-        "Epochs": number("epoch"),
-        "Tokens per second": number("tokens_per_second", ",.0f"),
-        "Fill (%)": percent(speed.get("fill")),
-        "MFU (%)": percent(speed.get("mfu")),
-        "Peak memory (GiB)": number("memory_gib"),
-    }
+def _title(group: Figures) -> str:
+    return f"{group['name']} (n = {group['count']:g})"

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dream_jax.report.analysis import CURVES, Figures
 
@@ -32,6 +32,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": _GREY,
+    "axes.grid": True,
     "grid.color": "#e6e8eb",
     "lines.linewidth": 1.2,
     "lines.markersize": 4.5,
@@ -76,6 +77,15 @@ def _legend(figure: Figure, systems: Sequence[Look]) -> None:
     figure.set_figheight(figure.get_figheight() + 0.1 + 0.19 * math.ceil(len(labels) / columns))
 
 
+def _panels(figure: Figure, count: int, lines: int, sharey: bool = False) -> list[Axes]:
+    grid = figure.subplots(
+        lines, math.ceil(count / lines), sharex=True, sharey=sharey, squeeze=False
+    )
+    for spare in grid.flat[count:]:
+        spare.remove()
+    return list(grid.flat[:count])
+
+
 def _in_rows(figures: Figures, key: str, title: str) -> Figure:
     """A panel for each group of questions, with a row for each system and the best on top."""
     look, is_overall = looks(figures["names"]), key == "overall"
@@ -91,10 +101,9 @@ def _in_rows(figures: Figures, key: str, title: str) -> Figure:
     lines = 2 if len(groups) > 5 else 1
     names_width = max(2, _INCHES_PER_LETTER * max(len(each.label) for each, _ in rows))
     figure = Figure((4.4 + names_width, 0.3 + lines * (0.5 + 0.2 * len(rows))))
-    grid = lines, math.ceil(len(groups) / lines)
-    panels = list(figure.subplots(*grid, sharex=True, sharey=True, squeeze=False).flat)
+    panels = _panels(figure, len(groups), lines, sharey=True)
     for at, (each, results) in enumerate(rows):
-        for axes, result in zip(panels, results, strict=False):
+        for axes, result in zip(panels, results, strict=True):
             each.plot(axes, result["interval"], [at, at], marker="")
             each.plot(axes, result["accuracy"], at)
         if is_overall:
@@ -102,12 +111,10 @@ def _in_rows(figures: Figures, key: str, title: str) -> Figure:
             each.plot(axes, own, [at] * len(own), marker="|", markersize=9, linestyle="")
             end, text = max([*result["interval"], *own]), f"{100 * result['accuracy']:.1f}"
             axes.annotate(text, (end, at), (6, 0), textcoords="offset points", va="center")
-    for axes, group in zip(panels, groups, strict=False):
+    for axes, group in zip(panels, groups, strict=True):
         axes.set_title("" if is_overall else f"{group['name']}\nn = {group['count']:g}", size=8.5)
         axes.set(xmargin=0.1, ylim=(-0.7, len(rows) - 0.3))
-        axes.grid(axis="x")
-    for axes in panels[len(groups) :]:
-        axes.set_visible(False)
+        axes.grid(False, axis="y")
     axes.set_yticks(range(len(rows)), [each.label for each, _ in rows])
     axes.xaxis.set_major_locator(MaxNLocator(7 if is_overall else 3, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
@@ -118,14 +125,11 @@ def _in_rows(figures: Figures, key: str, title: str) -> Figure:
 def _calibration(figures: Figures) -> Figure:
     figure, look = Figure((6.4, 3.4)), looks(figures["names"])
     axes = figure.subplots()
-    axes.plot([0.2, 1], [0.2, 1], "--", color=_GREY, linewidth=1)
+    axes.plot([20, 100], [20, 100], "--", color=_GREY, linewidth=1)
     for name, result in figures["calibration"].items():
         bins = [each for each in result["bins"] if each["count"] >= _MIN_BIN] or result["bins"]
-        look[name].plot(axes, [x["confidence"] for x in bins], [x["accuracy"] for x in bins])
-    axes.set(xlabel="Confidence in the chosen option", ylabel="Accuracy")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
-    axes.grid()
+        look[name].plot(axes, *([100 * x[key] for x in bins] for key in ("confidence", "accuracy")))
+    axes.set(xlabel="Confidence in the chosen option (%)", ylabel="Accuracy (%)")
     _legend(figure, [look[name] for name in figures["calibration"]])
     return figure
 
@@ -136,23 +140,19 @@ def _curves(figures: Figures) -> Figure:
     curves = figures["curves"]
     logs = [(each, curves[run]) for each, runs in systems for run in runs if run in curves]
     keys = [key for key in CURVES if any(log[key] for _, log in logs)]
-    lines = 2 if len(keys) == 4 else 1
+    lines = 2 if len(keys) > 3 else 1
     figure = Figure((max(6.4, min(10, 3.4 * len(keys))), 2.7 * lines))
-    panels = figure.subplots(lines, len(keys) // lines, sharex=True, squeeze=False).flat
-    for axes, key in zip(panels, keys, strict=True):
+    for axes, key in zip(_panels(figure, len(keys), lines), keys, strict=True):
         # A median leaves out the slow steps that compile or save.
         summary = np.median if key == "tokens_per_second" else np.mean
         for each, log in logs:
             if points := [summary(p, 0) for p in np.array_split(log[key], 40) if len(p)]:
-                marked = 1 if key.startswith("dev") and len(points) < 12 else [-1]
-                each.plot(axes, *np.transpose(points), markevery=marked)
+                each.plot(axes, *np.transpose(points), markevery=1 if len(points) < 12 else [-1])
         axes.set(xlabel="Step", ylabel=CURVES[key])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.grid()
-        if key == "dev_accuracy":
+        if key.endswith("accuracy"):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if key == "tokens_per_second":
-            axes.yaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set_ylim(0, 1.08 * axes.dataLim.ymax)
     axes.set_xlim(0, None)
     _legend(figure, list(dict.fromkeys(each for each, _ in logs)))
@@ -165,9 +165,9 @@ def draw(figures: Figures) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         plots = {"accuracy": _in_rows(figures, "overall", "Accuracy (%)")}
-        for key, title in (("by_type", "question type"), ("by_turns", "turns in the dialogue")):
-            if figures[key]:
-                plots[key] = _in_rows(figures, key, f"Accuracy (%) by {title}")
+        plots["by_turns"] = _in_rows(figures, "by_turns", "Accuracy (%) by turns in the dialogue")
+        if figures["by_type"]:
+            plots["by_type"] = _in_rows(figures, "by_type", "Accuracy (%) by question type")
         if figures["calibration"]:
             plots["calibration"] = _calibration(figures)
         if any(any(log.values()) for log in figures["curves"].values()):

@@ -18,12 +18,7 @@ def calibrate(
     """Returns what it stored."""
     split = Split.load(data, "dev")
     require_answers(split.questions, data, "A temperature is fitted to known answers.")
-    path = checkpoint.path / calibration.FILE
-    # A checkpoint that was calibrated before there were manifests can be calibrated again.
-    if path.exists() and not (checkpoint.path / outputs.MANIFEST).exists():
-        calibration.stored(checkpoint, checkpoint.config)
-        outputs.adopt(checkpoint.path, "calibration", {path.name: files.sha256(path)})
-    outputs.reserve_file(path, "calibration")
+    path = outputs.reserve_file(checkpoint.path / calibration.FILE, "calibration")
     system = systems.load(checkpoint.path, overrides)
     scored = score(system, split)
     record = {

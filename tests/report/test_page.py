@@ -45,7 +45,6 @@ def test_the_page_searches_and_shows_markup_as_text(page):
     page.fill("#search", "KETTLE zinc")
     assert shown(page) == 2
     assert page.locator("article").last.locator(".target").count() == 2
-    assert "the kettle leaks" in page.locator("article u").all_inner_texts()
 
 
 @pytest.mark.parametrize(("name", "run"), [(MARKUP, "a"), ("random, seed 2", "seed2")])

@@ -10,7 +10,7 @@ from dream_jax import UserError
 from dream_jax.data.types import data_hash
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report import lineup, plots
-from dream_jax.report.lineup import Lineup
+from dream_jax.report.lineup import lineups
 from dream_jax.report.page import write_report
 from dream_jax.storage import outputs
 from dream_jax.workflows.score import Split, score_file
@@ -28,7 +28,7 @@ def variant(run, folder, config=None, **metrics):
 
 def systems(report, *folders):
     """The number of runs in each system."""
-    found = Lineup.read(folders, "dev", data_hash(report.questions)).systems
+    (found,) = lineups(folders, {data_hash(report.questions): "dev"}).values()
     return {name: len(runs) for name, runs in found.items()}
 
 
@@ -165,27 +165,12 @@ def test_runs_trained_on_different_data_are_not_seeds(report, sample, knowledge,
     assert systems(report, tmp_path / "scored") == {"gbdtpp": 2, "gbdtpp (2)": 1}
 
 
-def test_released_predictions_are_seeds_only_if_their_runs_show_the_same_data(tmp_path):
-    def found():
-        return sorted(map(len, Lineup.read([tmp_path / "runs"], "dev", scored).systems.values()))
-
-    def change(path, seed, **entries):
-        record = json.loads(path.read_text()) | entries
-        record["config"]["train.seed"] = seed
-        path.write_text(json.dumps(record))
-
+def test_predictions_that_do_not_record_their_training_data_are_nobodys_seeds(tmp_path):
     shutil.unpack_archive(helpers.ROOT / "tests/released/format-2.tar.gz", tmp_path, filter="data")
-    scored = data_hash(dream_jax.load_questions(tmp_path / "data"))
-    for seed in range(3):
-        run = shutil.copytree(tmp_path / "decoder", tmp_path / f"runs/seed{seed}")
-        change(run / "dev/metrics.json", seed, checkpoint=f"/gone/seed{seed}/checkpoints/2")
-        change(run / "run.json", seed)
-    assert found() == [3]
-    change(run / "run.json", seed, data_hashes={"train": "other"})
-    assert found() == [1, 2]
-    for path in tmp_path.glob("runs/*/run.json"):
-        path.unlink()
-    assert found() == [1, 1, 1]
+    run = Predictions.read(tmp_path / "decoder/dev")
+    folders = [variant(run, tmp_path / f"seed{n}", {"train.seed": n}) for n in range(2)]
+    (found,) = lineups(folders, {run.metrics["data_hash"]: "dev"}).values()
+    assert list(map(len, found.values())) == [1, 1]
 
 
 def test_two_systems_are_compared_on_test_over_all_their_seeds(report, tmp_path, monkeypatch):
