@@ -74,19 +74,13 @@ def config_overrides() -> dict[str, Any]:
     return dict(_chosen)
 
 
-typed_overrides = config_overrides  # Until its callers have switched.
-
-
 def unchecked_config(name: str | None = None) -> Config:
     """What --config or `name`, --plugin, a run's flags.txt and the dotted flags say together."""
     config = load_config(name or FLAGS.config, None, FLAGS.plugin)
     if _stored:
         named = f"{config.plugins},{_stored['plugins']}"  # flags.txt names no watcher.
         config = unflatten(flatten(config) | _stored | {"plugins": named})
-    config = overridden(flatten(config), _chosen)
-    if config.model.shots and not config.model.shots_from and "data" in FLAGS:
-        config.model.shots_from = FLAGS.data
-    return config
+    return overridden(flatten(config), _chosen)
 
 
 def config() -> Config:

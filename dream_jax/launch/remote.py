@@ -9,7 +9,7 @@ from absl import flags
 
 from dream_jax.errors import UserError
 
-ON_SEVERAL_PROCESSES = ("train", "evaluate", "predict")  # The commands that have --cluster.
+ON_SEVERAL_PROCESSES = ("train", "evaluate", "predict", "sweep", "reproduce")  # With --cluster.
 
 
 def for_cluster(command: Sequence[str], cluster: str) -> list[str]:

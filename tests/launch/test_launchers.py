@@ -157,10 +157,10 @@ def test_a_command_with_no_cluster_flag_runs_as_one_process(machine):
     machine.queue(describe="worker0;worker1")
     _, job = machine.tpu("run", "--", "export")
     assert "--worker=0" in job and "=cpu dream-jax-venv/bin/dream-jax export &" in script_of(job)
-    [options] = machine.launch("slurm", "--sbatch=--mem=0", "--", "sweep")
+    [options] = machine.launch("slurm", "--sbatch=--mem=0", "--", "export")
     assert {"--ntasks-per-node=1", "--cpus-per-task=32"} <= set(options)
     assert [each for each in options if each.startswith("--mem")] == ["--mem=0"]
-    assert "main sweep\n" in (machine.home / "script").read_text()
+    assert "main export\n" in (machine.home / "script").read_text()
 
 
 def test_the_launchers_know_which_commands_have_the_cluster_flag():
