@@ -209,6 +209,8 @@ READING += ("train.rows", "train.row_length")
 HARDWARE: tuple[str, ...] = ("model.dtype", "model.attention", "model.scan_layers")
 HARDWARE += ("train.min_rows", "train.deterministic", "mesh.data", "mesh.fsdp", "mesh.tensor")
 
+CLASSICAL = ("random", "wm", "sw", "dsw", "dswpp", "gbdtpp")  # Their defaults are their configs.
+
 # The sections, or single keys, that each built-in system owns. A plug-in's system may read any.
 _DATA: tuple[str, ...] = ("train.seed", "train.mix", "train.data_share", "train.drop_overlap")
 _DATA += ("train.keep_mixed_overlap", "train.shuffle_options")
@@ -316,4 +318,5 @@ def _checked(key: str, value: Any, kind: Any, low: float, high: float = math.inf
 
 
 def config_names() -> list[str]:
-    return [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent / "configs")])]
+    modules = pkgutil.iter_modules([str(Path(__file__).parent / "configs")])
+    return sorted([*CLASSICAL, *(each.name for each in modules)])

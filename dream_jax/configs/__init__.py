@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from dream_jax import plugins as plugin_files
-from dream_jax.config import Config, Settings, check_effect, config_names, flatten, unflatten
+from dream_jax.config import (
+    CLASSICAL,
+    Config,
+    Settings,
+    check_effect,
+    config_names,
+    flatten,
+    unflatten,
+)
 from dream_jax.errors import UserError, unknown_name
 
 
@@ -13,7 +21,9 @@ def load_config(
     name_or_file: str, overrides: Settings | None = None, plugins: plugin_files.Files = ()
 ) -> Config:
     """A built-in config or a Python file's `get_config()`, then plug-ins, then dotted overrides."""
-    if name_or_file in config_names():
+    if name_or_file in CLASSICAL:
+        config = Config(system=name_or_file)
+    elif name_or_file in config_names():
         config = import_module(f"{__name__}.{name_or_file}").get_config()
     elif Path(name_or_file).is_file():
         config = plugin_files.run_file(name_or_file, lambda names: names.get("get_config", dict)())

@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import json
-import shutil
 
 import pytest
 
@@ -79,7 +78,9 @@ def test_a_runs_flagfile_repeats_it(tiny_run, tmp_path):
 
 
 def test_many_systems_on_many_sets_and_another_tool_in_an_ensemble(tiny_run, sample, tmp_path):
-    shutil.copy(helpers.ROOT / "dream_jax/configs/sw.py", tmp_path / "mine.py")
+    (tmp_path / "mine.py").write_text(
+        "import dream_jax\ndef get_config(): return dream_jax.load_config('sw')"
+    )
     helpers.write_dream(tmp_path / "quiz.json", sample[:4])
     sources = {"mine": tmp_path / "mine.py", "wm": "wm", "tiny": tiny_run}
     flags = "--config=mine.py", "--config=wm", f"--checkpoint={tiny_run}", "--output=all"
