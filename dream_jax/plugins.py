@@ -42,11 +42,8 @@ class Plugin:
 class Loaded(NamedTuple):
     path: Path
     source: bytes
+    digest: str
     plugin: Plugin
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.source).hexdigest()[:16]
 
 
 _loaded: dict[str, Loaded] = {}  # By file name.
@@ -83,7 +80,8 @@ def load(files: Files) -> str:
         if not known or (known.path, known.source) != (path, source):
             if not isinstance(plugin := run_file(path, lambda names: names.get("PLUGIN")), Plugin):
                 raise UserError(f"{path} must set PLUGIN = dream_jax.Plugin(...).")
-            _loaded[path.name] = Loaded(path, source, plugin)
+            digest = hashlib.sha256(source).hexdigest()[:16]
+            _loaded[path.name] = Loaded(path, source, digest, plugin)
     return key_for(_loaded[path.name] for path in paths)
 
 

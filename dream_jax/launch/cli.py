@@ -4,7 +4,6 @@ import argparse
 import atexit
 import gc
 import io
-import itertools
 import logging
 import os
 import sys
@@ -21,6 +20,7 @@ from dream_jax.errors import Stopped, UserError, unknown_name
 from dream_jax.storage import files, migrations
 
 FLAGS = flags.FLAGS
+_TEXT = flags.ArgumentParser[str]()
 
 _stored: dict[str, Any] = {}  # Every key of an earlier run, if its flags.txt is given.
 _chosen: dict[str, Any] = {}  # The other dotted flags.
@@ -37,7 +37,7 @@ class _CommaList(flags.MultiFlag):
 def define_list(name: str, text: str, default: Sequence[str] = (), commas: bool = False) -> None:
     """A repeat adds to a list. Any other flag is refused if it is repeated."""
     kind = _CommaList if commas else flags.MultiFlag
-    flag = kind(flags.ArgumentParser(), flags.ArgumentSerializer(), name, list(default), text)
+    flag = kind(_TEXT, flags.ArgumentSerializer(), name, list(default), text)
     flag.help = f"{text} Repeat it{', or use commas,' if commas else ''} to give several."
     flags.DEFINE_flag(flag)
 
@@ -66,7 +66,8 @@ def _define_keys(config: Config) -> None:
     for key, default in flatten(config).items():
         if (name := f"config.{key}") not in FLAGS:
             is_switch = isinstance(default, bool) or (key in KEYS and KEYS[key].type == bool | None)
-            flags.DEFINE(flags.ArgumentParser(), name, None, "", boolean=is_switch)
+            flag = flags.Flag(_TEXT, None, name, None, "See docs/configs.md.", boolean=is_switch)
+            flags.DEFINE_flag(flag, module_name="config keys")
 
 
 def config_overrides() -> dict[str, Any]:
@@ -112,21 +113,11 @@ def require(*names: str) -> None:
         raise UserError(f"This command needs {' and '.join(missing)}. See --help.")
 
 
-def _own_flags() -> list[str]:
-    ours = "dream_jax", sys.argv[0]
-    return [name for name in FLAGS if FLAGS.find_module_defining_flag(name).startswith(ours)]
-
-
-def _help(with_config_keys: bool) -> str:
-    lines = [str(sys.modules["__main__"].__doc__).strip(), "", "Flags:"]
-    for name in _own_flags():
-        flag = FLAGS[name]
-        if not name.startswith("config."):
-            default = f" (default: {flag.default})" if flag.default else ""
-            lines += [f"  --{name}", flags.text_wrap(f"{flag.help}{default}", 100, " " * 6)]
-        elif with_config_keys:
-            lines.append(f"  --{name}")
-    return "\n".join([*lines, "  --flagfile", "      A file of further flags, one on each line."])
+def _help(is_full: bool) -> str:
+    """In absl's layout. Its own would leave out the flags that several commands share."""
+    ours = [x for x in FLAGS.flags_by_module_dict() if x.startswith(("dream_jax", sys.argv[0]))]
+    described = FLAGS.get_help() if is_full else "\n".join(map(FLAGS.module_help, ours))
+    return f"{sys.modules['__main__'].__doc__}{described}"
 
 
 def _layers(arguments: Sequence[str], within: Sequence[str] = ()) -> Iterator[list[str]]:
@@ -149,7 +140,7 @@ def _read(arguments: Sequence[str], known_only: bool = True) -> list[str]:
     try:
         return FLAGS([sys.argv[0], *arguments], known_only)[1:]
     except flags.UnrecognizedFlagError as error:
-        known = [f"--{name}" for name in _own_flags()]
+        known = [f"--{name}" for name in FLAGS if len(name) > 3]  # Not absl's abbreviations.
         raise unknown_name("flag", f"--{error.flagname}", known) from None
     except (flags.Error, ValueError) as error:
         raise UserError(str(error)) from None
@@ -158,7 +149,7 @@ def _read(arguments: Sequence[str], known_only: bool = True) -> list[str]:
 def parse(arguments: Sequence[str]) -> list[str]:
     """Sets the flags, and returns the arguments that are none."""
     layers = list(_layers(arguments))
-    _read(everything := list(itertools.chain(*layers)))
+    _read(everything := [each for layer in layers for each in layer])
     loaded = plugins.load(FLAGS.plugin if "plugin" in FLAGS else [])
     if "config.plugins" in FLAGS:  # Some of the other flags may be a plug-in's keys.
         plugins.named(FLAGS["config.plugins"].value or "")  # A run's flags.txt names its own.
@@ -207,15 +198,11 @@ def run(main: Callable[..., None], takes_arguments: bool = False) -> None:
         for name in ("absl", "gcsfs", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         main(*arguments)
-    except (UserError, OSError) as error:
-        _fail(f"Error: {error}", 1)
     except Stopped as stopped:
         sys.exit(stopped.args[0])
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except Exception as error:
-        if theirs := plugins.users_line(error):
-            _fail(f"Error: {theirs}", 1)
-        if files.is_io_error(error):  # A bucket's errors are no OSError.
-            _fail(f"Error: {type(error).__name__}: {error}", 1)
-        _fail(traceback.format_exc(), 1)
+        is_explained = isinstance(error, UserError) or files.is_io_error(error)
+        cause = (str(error) or repr(error)) if is_explained else plugins.users_line(error)
+        _fail(f"Error: {cause}" if cause else traceback.format_exc(), 1)

@@ -16,15 +16,12 @@ from dream_jax.errors import UserError
 from dream_jax.storage import files, outputs
 
 _HEARTBEAT_SECONDS = 10.0
+_TAKEN = "Another trainer is running in {}. Stop it, or use a new --workdir."
 _LEASES: dict[epath.Path, "_Lease"] = {}
 
 
 class TakenError(UserError):
     """A live process holds the folder."""
-
-
-def _taken(folder: epath.Path) -> TakenError:
-    return TakenError(f"Another trainer is running in {folder}. Stop it, or use a new --workdir.")
 
 
 @contextlib.contextmanager
@@ -49,7 +46,7 @@ def _lock(folder: epath.Path, stack: contextlib.ExitStack) -> bool:
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
             return False
-    raise _taken(folder)
+    raise TakenError(_TAKEN.format(folder))
 
 
 def is_held(folder: epath.Path) -> bool:
@@ -97,9 +94,7 @@ class _Lease:
 
     def check(self) -> None:
         if time.time() - self._written > 2 * self._heartbeat and not self.is_ours():
-            raise TakenError(
-                f"Another trainer has taken over {self.path.parent}, so this one stops."
-            )
+            raise TakenError(f"This stops, as another trainer has taken over {self.path.parent}.")
 
     def beat_until(self, released: threading.Event) -> None:
         while not released.wait(self._heartbeat):
@@ -122,11 +117,11 @@ def lease(folder: epath.Path, heartbeat: float) -> Iterator[None]:
             if not (now := held.read()):
                 break
             if now != before:
-                raise _taken(folder)
+                raise TakenError(_TAKEN.format(folder))
     held.write()
     time.sleep(heartbeat / 5)  # Of two that came at once, the later writer stays.
     if not held.is_ours():
-        raise _taken(folder)
+        raise TakenError(_TAKEN.format(folder))
     released = threading.Event()
     thread = threading.Thread(target=held.beat_until, args=[released], daemon=True)
     thread.start()

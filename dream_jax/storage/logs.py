@@ -70,9 +70,7 @@ class BucketLog:
             try:
                 self._upload()
             except Exception as error:  # Nothing is lost, and the next `flush` decides.
-                warn(
-                    f"Could not upload {self._path}, and will try again: {error.__cause__ or error}"
-                )
+                warn(f"Will try again to upload {self._path}: {error.__cause__ or error}")
 
 
 def open_log(path: epath.Path, kept: bytes, run_folder: epath.Path) -> LocalLog | BucketLog:

@@ -7,8 +7,8 @@ from dream_jax.config import config_names
 
 FORMAT_VERSION = 4
 
-# The keys that a format's runs may lack, each with the value that gives what those runs did.
-_FORMAT_1 = {
+# The keys that earlier runs may lack, each with the value that gives what those runs did.
+_MEANT = {
     "model.likelihood_init": 0.4,
     "model.attention_dropout": None,
     "model.speaker_method": "target",
@@ -25,8 +25,6 @@ _FORMAT_1 = {
     "train.deterministic": False,
     "rotate_options": False,
     "plugins": "",
-}
-_FORMAT_2 = {
     "model.dialogue_tokens": 0,
     "model.frozen_dtype": "auto",
     "model.share_dialogue": True,
@@ -37,14 +35,13 @@ _FORMAT_2 = {
     "train.keep_mixed_overlap": True,
     "train.teacher": "",
     "train.teacher_weight": 0.5,
+    "train.checkpoint_minutes": 0.0,
 }
-_FORMAT_3 = {"train.checkpoint_minutes": 0.0}
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Every key of a config that any release stored: in a run, its flags.txt or predictions."""
-    meant = _FORMAT_1 | _FORMAT_2 | _FORMAT_3
-    found = {**stored} | {key: value for key, value in meant.items() if key not in stored}
+    found = {**stored} | {key: value for key, value in _MEANT.items() if key not in stored}
     if "name" in found and "base" not in found:  # The config's name stood in for a given one.
         found["base"] = found["name"]
         found["name"] = "" if found["name"] in config_names() else found["name"]

@@ -5,7 +5,7 @@ from absl import flags
 
 from dream_jax.errors import UserError
 from dream_jax.launch.main import COMMANDS
-from tests.launch.reading import read_flags
+from tests.launch.reading import own_flags, read_flags
 
 FLAGS = flags.FLAGS
 
@@ -22,7 +22,7 @@ def test_a_repeated_flag_adds_to_its_list_or_is_refused(command, tmp_path, monke
     for name in "12":
         (tmp_path / name).write_text("import dream_jax\nPLUGIN = dream_jax.Plugin()")
     cli = read_flags(command)
-    for name in set(cli._own_flags()) - {"config.plugins"}:
+    for name in set(own_flags()) - {"config.plugins"}:
         values = two_values(FLAGS[name])
         arguments = [f"--{name}={value}" for value in values]
         if isinstance(FLAGS[name], flags.MultiFlag):
