@@ -14,30 +14,29 @@ _FIELD = """FIELD=COLUMN reads dialogue, question, choice, answer or dialogue_id
 --data that has another name."""
 
 
-def define(split: bool = True, lists: bool = False, several: bool = False) -> None:
+def define(split: bool = True, lists: bool = False) -> None:
     """With `lists`, --data and --split each take several."""
-    if lists or several:
+    if lists:
         cli.define_list("data", _DATA)
+        cli.define_list("split", "train, dev or test.", ["dev"], commas=True)
     else:
         flags.DEFINE_string("data", None, _DATA)
-    if lists:
-        cli.define_list("split", "train, dev or test.", ["dev"], commas=True)
-    elif split:
-        flags.DEFINE_string("split", "dev", "train, dev or test.")
+        if split:
+            flags.DEFINE_string("split", "dev", "train, dev or test.")
     flags.DEFINE_string("answers", None, _ANSWERS)
     cli.define_list("field", _FIELD)
     cli.after_parsing(_settle)
 
 
-def all_data() -> list[str]:
-    return FLAGS.data if isinstance(FLAGS.data, list) else [FLAGS.data]
-
-
 def _settle() -> None:
     """Makes each name of --data hold --answers and --field too."""
     if FLAGS.data and (FLAGS.answers or FLAGS.field):
-        names = list(map(_with_options, all_data()))
+        names = list(map(_with_options, _values("data")))
         FLAGS["data"].value = names if isinstance(FLAGS.data, list) else names[0]
+
+
+def _values(flag: str) -> list[str]:
+    return value if isinstance(value := FLAGS[flag].value, list) else [value]
 
 
 def _with_options(data: str) -> str:

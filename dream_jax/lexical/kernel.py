@@ -31,8 +31,6 @@ class Matches(NamedTuple):
     sw: jax.Array
     d: jax.Array
     position: jax.Array  # How far through the passage the last word of the option lies.
-    window_start: jax.Array  # The words that gave `sw`.
-    window_size: jax.Array
 
 
 @functools.partial(jax.jit, static_argnames=("B", "C"))
@@ -63,8 +61,6 @@ def match(
     prefix_NC = jnp.pad(_running(jnp.add, weight_NC), ((1, 0), (0, 0)))
     stop_NC = jnp.minimum(index_N[:, None] + size_BC[problem_N], bounds[problem_N + 1, None])
     window_NC = jnp.take_along_axis(prefix_NC, stop_NC, axis=0, mode="clip") - prefix_NC[:-1]
-    sw_BC = jnp.maximum(segment_max(window_NC, problem_N, B), 0)
-    best_NC = jnp.where(window_NC == sw_BC[problem_N], index_N[:, None], N)
 
     # Spacing the passages N apart puts another problem's words out of reach.
     place_N = index_N + problem_N.astype(jnp.int64) * N
@@ -77,11 +73,9 @@ def match(
     last_BC = per_option(segment_max, segment_max(index_N + 1, word_N, V)).astype(float)
     return Matches(
         overlap=per_option(segment_sum, (count_V > 0).astype(float)),
-        sw=sw_BC,
+        sw=jnp.maximum(segment_max(window_NC, problem_N, B), 0),
         d=jnp.where(gap_BC < N, (gap_BC + 1) / (length_B1 - 1), 1),
         position=jnp.maximum(last_BC - start_B1, 0) / jnp.maximum(length_B1, 1),
-        window_start=jnp.minimum(segment_min(best_NC, problem_N, B) - start_B1, length_B1),
-        window_size=size_BC,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from dream_jax.data import sources
 from dream_jax.data.types import Annotations, Question, data_hash
 from dream_jax.data.words import plain_words
-from dream_jax.evaluation import paper, question_types
+from dream_jax.evaluation import paper
 from dream_jax.evaluation.tables import Table
 from dream_jax.storage import files
 
@@ -21,7 +21,7 @@ DEFINITIONS = (
     "A token is a word, a clitic ('s, n't), a number or a punctuation mark. A dialogue's length "
     "counts its speaker labels, and the vocabulary is in lower case.",
     "An answer is extractive if its words stand together, in order, in the dialogue.",
-    f"A confusing distractor: {question_types.CONFUSING_DEFINITION}",
+    f"A confusing distractor: {paper.CONFUSING_DEFINITION}",
     "Duplicates have the same words, whatever their case, punctuation or order of options.",
 )
 
@@ -60,16 +60,14 @@ def _of_split(questions: Sequence[Question], annotations: Annotations) -> dict[s
     figures: dict[str, float] = {"Dialogues": len({each.dialogue for each in questions})}
     figures["Questions"] = len(questions)
     if answered := [each for each in questions if each.label is not None]:
-        confusing = sum(map(question_types.has_confusing_distractor, answered))
+        confusing = sum(map(paper.has_confusing_distractor, answered))
         figures["Confusing distractor (%)"] = 100 * confusing / len(answered)
     # Table 6 is the mean over the annotators.
-    labelled = list(filter(None, (question_types.labels(questions, [a]) for a in annotations)))
+    labelled = list(filter(None, (paper.labels(questions, [a]) for a in annotations)))
     for name in paper.TYPES_AND_SCOPES if labelled else ():
-        shares = [
-            sum(name in question_types.type_names(k) for _, k in a) / len(a) for a in labelled
-        ]
+        shares = [sum(name in paper.type_names(k) for _, k in a) / len(a) for a in labelled]
         figures[f"{name} (%)"] = 100 * sum(shares) / len(shares)
-    if len(labelled) == 2 and (kappa := question_types.kappa(*annotations)) is not None:
+    if len(labelled) == 2 and (kappa := paper.kappa(*annotations)) is not None:
         figures["Cohen's kappa"] = kappa
     return figures
 

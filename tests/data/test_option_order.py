@@ -11,7 +11,7 @@ import dream_jax
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.option_order import averaged, rotations, shuffled
 from dream_jax.data.types import Answer, Question
-from dream_jax.evaluation.predictions import summary_table
+from dream_jax.evaluation.comparison import summary
 from dream_jax.systems import new_learner
 from tests import helpers
 
@@ -92,7 +92,7 @@ def test_evaluation_counts_the_answers_that_depend_on_the_order():
     system = dataclasses.replace(dream_jax.load("wm", {"rotate_options": True}), _score=score)
     result = dream_jax.evaluate(system, "sample")
     assert 0 < expected == result.metrics["order_dependent"] < 20
-    assert f"{expected} of 20 answers" in summary_table([result])
+    assert f"{expected} of 20 answers" in summary([result])
 
 
 def test_rotations_share_the_dialogue(sample):

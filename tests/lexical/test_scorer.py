@@ -47,16 +47,6 @@ def test_the_ties_are_those_of_exact_arithmetic():
     assert ties > 50
 
 
-def test_the_reported_window_is_one_that_gives_sw():
-    problems = random_problems(50, 40)
-    found = scorer.match(problems)
-    for n, (passage, question, options) in enumerate(problems):
-        window = passage[found.window_start[n, 0] :][: found.window_size[n, 0]]
-        matched = [word for word in window if word in [*question, *options[0]]]
-        total = sum(math.log(1 + 1 / passage.count(word)) for word in matched)
-        assert total == pytest.approx(found.sw[n, 0])
-
-
 def test_focusing_on_the_target_speaker_breaks_a_tie():
     asked = helpers.questions(["W: Tea.", "M: Coffee."], ("What does he order?", "Coffee", "Tea"))
     (plain,), (focused,) = (dswpp_answers(asked, each, None) for each in (False, True))
