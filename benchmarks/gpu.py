@@ -25,9 +25,9 @@ from tokenizers.implementations import ByteLevelBPETokenizer
 import dream_jax
 from benchmarks import ask, job, train_command, training_speed
 from benchmarks.measuring import Isolated, versions
+from dream_jax.choice.backbone import BUILT_IN
 from dream_jax.data.types import Question
 from dream_jax.encoder.encoder_families import ENCODERS
-from dream_jax.prompting.backbone import BUILT_IN
 
 PARTS = ("checks", "job", "lora", "ask", "peer", "encoder", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"

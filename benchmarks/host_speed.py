@@ -14,12 +14,12 @@ import numpy as np
 
 import dream_jax
 from benchmarks.measuring import Isolated, spread
+from dream_jax.choice.backbone import load_backbone
 from dream_jax.choice.packing import PackedTrees
 from dream_jax.data.sources import SPLITS
 from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.lexical import scorer
 from dream_jax.lexical.rules import rule_answers
-from dream_jax.prompting.backbone import load_backbone
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.training import runtime
 from tests import helpers, plain_scorer

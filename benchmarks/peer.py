@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from dream_jax.choice.backbone import load_backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
-from dream_jax.prompting.backbone import load_backbone
 from dream_jax.training import runtime
 from dream_jax.transformer.weights import hugging_face_tensors
 from tests.plain_decoder import sequences

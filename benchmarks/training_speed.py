@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks.measuring import Isolated, spread
 from dream_jax import load_config
+from dream_jax.choice.backbone import load_backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.prompting.backbone import load_backbone
 
 FLOP_FORMULA = (
     "For each real packed token: 6 x the trained matrix weights that it passes (4 x the frozen "

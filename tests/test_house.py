@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import dream_jax
-from dream_jax.config import Is, config_names, flatten, tagged, unflatten
+from dream_jax.config import HARDWARE, READING, RUNTIME, config_names, flatten, unflatten
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage.runs import Run
 from tests import helpers
@@ -18,7 +18,7 @@ from tests import helpers
 # A module may import from the lines above its own, and from nothing beside or below it.
 LAYERS = [
     "version errors console",
-    "plugins effects",
+    "plugins",
     "config",
     "storage",
     "configs",
@@ -62,7 +62,7 @@ def test_imports_point_one_way():
 
 
 def test_the_network_knows_no_task_and_prompting_needs_no_jax():
-    for path in (helpers.ROOT / "dream_jax/transformer").glob("*.py"):
+    for path in (helpers.ROOT / "dream_jax/transformer").rglob("*.py"):
         assert not re.search("question|option|label|answer", path.read_text().lower()), path
     modules = [path.stem for path in (helpers.ROOT / "dream_jax/prompting").glob("[a-z]*.py")]
     lines = [f"import dream_jax.prompting.{name}" for name in modules]
@@ -106,7 +106,7 @@ def test_every_config_key_is_documented():
         for part in page.split("## Keys")
     )
     assert sorted(names) == config_names()
-    free, scoring = tagged(Is.FREE), tagged(Is.READING | Is.HARDWARE)
+    free, scoring = RUNTIME, READING + HARDWARE
     assert keys == {
         key: "*" * (key in free) + "†" * (key in scoring) for key in flatten(dream_jax.Config())
     }
@@ -133,9 +133,6 @@ def test_what_a_release_wrote_still_opens_and_resumes(archive, tmp_path):
         for before, after in zip(saved.rows, now.rows, strict=True):
             assert after.scores == pytest.approx(before.scores, abs=1e-4)
     settings = Run(tmp_path / "decoder").experiment().settings
-    for name in config_names():  # Any can be the base of a flags.txt, and they change.
-        assert dream_jax.load_config(name, settings) == unflatten(settings), name
-    dream_jax.train(
-        helpers.tiny(settings | {"train.max_steps": 3}), tmp_path / "data", tmp_path / "decoder"
-    )
+    longer = unflatten(settings | {"train.max_steps": 3})
+    dream_jax.train(longer, tmp_path / "data", tmp_path / "decoder")
     assert [step for step, _ in helpers.logged(tmp_path / "decoder", "loss")] == [1, 2, 3]

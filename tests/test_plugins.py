@@ -150,7 +150,7 @@ def test_the_margin_loss_follows_its_equation(sample):
 
 
 def test_one_file_adds_a_family_and_a_system(sample, tmp_path):
-    from dream_jax.prompting.backbone import BUILT_IN, tiny_tokenizer
+    from dream_jax.choice.backbone import BUILT_IN, tiny_tokenizer
     from dream_jax.storage.files import write_json
 
     (file := tmp_path / "mine.py").write_text(FAMILY_AND_SYSTEM)

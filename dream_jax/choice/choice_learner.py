@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dream_jax.choice.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
 from dream_jax.choice.heads import heads_of
 from dream_jax.choice.layout import FIELDS
 from dream_jax.choice.losses import weighted_terms
@@ -26,10 +27,8 @@ from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.learner import Batch, Learner
 from dream_jax.nn.parameters import Blueprint, Params
-from dream_jax.prompting.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
 from dream_jax.prompting.marks import token_fields
-from dream_jax.prompting.pairs import PairPrompter
-from dream_jax.prompting.prompter import Prompter
+from dream_jax.prompting.prompter import PairPrompter, Prompter
 from dream_jax.prompting.trees import PARTS
 from dream_jax.storage import hub
 from dream_jax.transformer import weights

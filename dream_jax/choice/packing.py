@@ -11,7 +11,7 @@ from dream_jax.choice.layout import lay_out, option_columns
 from dream_jax.data.types import Answer, Question
 from dream_jax.nn.batches import BatchPlan, Row, group_rows
 from dream_jax.prompting.prompter import Prompter
-from dream_jax.prompting.showing import describe
+from dream_jax.prompting.trees import describe
 
 _MOST_PADDING = 0.1  # The share of an epoch's tokens that may be spent on sparing a shape.
 _MOST_REPACKED = 1000  # Batches. More repay a program for each length.

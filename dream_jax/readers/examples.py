@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from dream_jax.data.types import Answer, Dialogue, Question
-from dream_jax.lexical.text import sentences
+from dream_jax.data.words import sentences
 from dream_jax.nn.batches import BatchPlan, Row, group_rows, padded, padded_options
 from dream_jax.readers.models import WORDS_PER_SENTENCE
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from dream_jax.config import Config, MeshConfig
 from dream_jax.data.types import Answer, Question, data_hash
-from dream_jax.evaluation.journal import Journal
+from dream_jax.evaluation.predictions import Journal
 from dream_jax.nn.learner import Learner, Neural
 from dream_jax.storage.runs import Checkpoint
 from dream_jax.training import checkpoints, distributed

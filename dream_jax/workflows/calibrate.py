@@ -9,7 +9,7 @@ from dream_jax.config import READING
 from dream_jax.data.sources import require_answers
 from dream_jax.evaluation import calibration
 from dream_jax.storage import files, outputs, runs
-from dream_jax.workflows.score import Split, score
+from dream_jax.workflows.runner import Split, score
 
 
 def calibrate(

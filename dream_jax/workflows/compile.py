@@ -17,12 +17,12 @@ from unittest import mock
 import jax
 from jax.experimental import topologies
 
+from dream_jax.choice.backbone import load_backbone, load_shape
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.prompting.backbone import load_backbone, load_shape
 from dream_jax.storage import files, outputs
 from dream_jax.training.chips import CHIPS, Chip, out_of_memory_explained
 from dream_jax.training.engine import Engine

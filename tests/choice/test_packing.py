@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from dream_jax.choice.packing import pack
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
-from dream_jax.prompting.relevance import TurnIndex
+from dream_jax.prompting.truncation import TurnIndex
 from dream_jax.systems import new_learner
 from tests import helpers, plain_decoder
 

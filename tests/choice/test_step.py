@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import dream_jax
+from dream_jax.choice.backbone import BUILT_IN, load_shape, tiny_tokenizer
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.decoder import vocabulary
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
-from dream_jax.prompting.backbone import BUILT_IN, load_shape, tiny_tokenizer
 from dream_jax.training.engine import Engine
 from tests import helpers, plain_decoder
 

@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 import dream_jax
-from dream_jax.prompting.backbone import tiny_tokenizer
+from dream_jax.choice.backbone import tiny_tokenizer
 
 torch = pytest.importorskip("torch", reason="install the torch extra")
 transformers = pytest.importorskip("transformers", reason="install the torch extra")

@@ -3,9 +3,9 @@
 import pytest
 from tokenizers import Tokenizer, models
 
+from dream_jax.choice.backbone import BUILT_IN, Backbone
 from dream_jax.decoder.families import FAMILIES, read_architecture
 from dream_jax.errors import UserError
-from dream_jax.prompting.backbone import BUILT_IN, Backbone
 from dream_jax.transformer.weights import hugging_face_names
 from tests import helpers
 

@@ -7,7 +7,7 @@ from scipy.special import softmax
 import dream_jax
 from dream_jax import UserError
 from dream_jax.evaluation import evidence
-from dream_jax.workflows.score import Split, score
+from dream_jax.workflows.runner import Split, score
 from tests import helpers
 
 TURNS = ["M: Good morning.", "W: The train leaves at noon.", "M: Thanks."]

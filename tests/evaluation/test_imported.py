@@ -7,7 +7,7 @@ import pytest
 from dream_jax import UserError
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.workflows.score import Split, score_file
+from dream_jax.workflows.runner import Split, score_file
 from tests import helpers
 
 ASKED = helpers.questions(["M: Hi."], ("Q?", "x", "y", "z"), ("R?", "Yes", "No"), name="12")

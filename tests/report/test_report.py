@@ -13,7 +13,7 @@ from dream_jax.report import lineup, plots
 from dream_jax.report.lineup import lineups
 from dream_jax.report.page import write_report
 from dream_jax.storage import outputs
-from dream_jax.workflows.score import Split, score_file
+from dream_jax.workflows.runner import Split, score_file
 from tests import helpers
 from tests.report.conftest import MARKUP
 

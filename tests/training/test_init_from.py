@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import dream_jax
+from dream_jax.choice.backbone import BUILT_IN, tiny_tokenizer
 from dream_jax.errors import UserError
-from dream_jax.prompting.backbone import BUILT_IN, tiny_tokenizer
 from tests import helpers
 
 STANDING_STILL = {"train.max_steps": 1, "train.learning_rate": 0, "train.eval_questions": 2}

@@ -10,6 +10,7 @@ import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding
 
 import dream_jax
+from dream_jax.choice.backbone import load_backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import ModelConfig
 from dream_jax.decoder import vocabulary
@@ -17,7 +18,6 @@ from dream_jax.errors import UserError
 from dream_jax.nn import placement
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
-from dream_jax.prompting.backbone import load_backbone
 from dream_jax.training.chips import compiler_options
 from dream_jax.transformer import linear
 from dream_jax.transformer.kernels import choose_kernel

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.boosting import Boosted, fit  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.choice.backbone import moved  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.data.types import Annotations  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.evaluation.predictions import Journal  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.evaluation.paper import *  # noqa: F403

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.launch.cli import define_cluster_flags, start_jax  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.lexical.scorer import views  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.prompting.prompter import PairPrompter  # noqa: F401

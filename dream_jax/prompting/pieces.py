@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.prompting.marks import Piece  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.prompting.truncation import TurnIndex  # noqa: F401

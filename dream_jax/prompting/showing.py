@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.prompting.trees import describe  # noqa: F401

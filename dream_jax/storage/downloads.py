@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.storage.files import download  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from dream_jax.training.progress import Watch  # noqa: F401
