@@ -92,7 +92,7 @@ def test_a_mixture_resumes_bit_identically_and_scores_each_set(other, tmp_path, 
     config = helpers.tiny(keys | {"train.shuffle_options": True, "train.eval_every": 20})
     dream_jax.train(config, "sample", tmp_path / "whole")
     with monkeypatch.context() as patch:
-        stop = contextlib.nullcontext(lambda step: step == 11)
+        stop = contextlib.nullcontext(iter([False] * 10 + [True]).__next__)
         patch.setattr(distributed, "stop_requests", lambda: stop)
         assert not dream_jax.train(config, "sample", tmp_path / "cut")
     schedule = Schedule(new_learner(config), load_training_data(config, "sample")[0])
