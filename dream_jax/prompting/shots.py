@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dream_jax.data import leaks, sources
+from dream_jax.data import overlap, sources
 from dream_jax.data.types import Dialogue, Question
 from dream_jax.errors import UserError
 from dream_jax.prompting.prompts import Settings
@@ -31,7 +31,7 @@ def drawn_shots(config: Settings, stored: dict[str, Any] | None) -> dict[str, An
     for n in np.random.default_rng(config.train.seed).permutation(len(questions)):
         if questions[n].label is not None:
             drawn.setdefault(questions[n].dialogue, questions[n])
-    unseen = leaks.without_recurring(list(drawn.values()), leaks.held_out(source))
+    unseen = overlap.without_recurring(list(drawn.values()), sources.held_out(source))
     if len(unseen) < count:
         raise UserError(
             f"{source} has {len(unseen)} training dialogues with an answered question that do not "
