@@ -48,7 +48,7 @@ def start_from(source, settings, workdir):
 
 def test_whole_weights_carry_over_with_no_backbone_or_optimiser(tiny_run, tmp_path, monkeypatch):
     gone = mock.Mock(side_effect=UserError("Cannot download it."))
-    monkeypatch.setattr("dream_jax.workflows.dependencies._backbone_hash", gone)
+    monkeypatch.setattr("dream_jax.workflows.dependencies._backbone", gone)
     source = tiny_run / "checkpoints/20"
     start_from(source, {"train.seed": 1, "model.head_init": 1}, tmp_path)
     before, after = helpers.saved_arrays(source), helpers.saved_arrays(tmp_path / "checkpoints/1")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.config import TrainConfig, config_names, flatten, overridden
+from dream_jax.config import TrainConfig, config_names, flatten
+from dream_jax.configs import overridden
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import accuracy
 from dream_jax.errors import UserError
