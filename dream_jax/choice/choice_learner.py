@@ -31,8 +31,8 @@ from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import PairPrompter, Prompter
 from dream_jax.prompting.trees import PARTS
 from dream_jax.storage import hub
-from dream_jax.transformer import weights
-from dream_jax.transformer.kernels import choose_kernel
+from dream_jax.transformer import ops, weights
+from dream_jax.transformer.adapters import adapter_of
 from dream_jax.transformer.narrow import narrowed
 from dream_jax.transformer.network import Network
 
@@ -51,13 +51,15 @@ class ChoiceLearner(Learner):
         if model.dtype == "auto":
             model.dtype = "float32" if device.platform == "cpu" else "bfloat16"
         self.dtype = jnp.dtype(model.dtype)
-        forward = dataclasses.replace(model, dtype=arch.forward_dtype(model.dtype))
-        model.attention, why_not = choose_kernel(forward, device, arch.head_size)
+        self.ops, why_not = ops.choose(model, device, arch)
+        self.adapter = adapter_of(config)
         self.remarks = [f"Attention trains unfused, in XLA: {why_not}."] if why_not else []
         self.pooler = None if arch.causal else Pooler(backbone.config, arch)
         self.prompter = (PairPrompter if self.pooler else Prompter)(backbone, config)
         self._platform = device.platform
-        self._network = functools.partial(Network, arch, model, self.prompter.added_tokens)
+        self._network = functools.partial(
+            Network, arch, model, self.prompter.added_tokens, self.ops, self.adapter
+        )
         self.blueprint = Blueprint(self._network)
         self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
         self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
@@ -197,7 +199,12 @@ class ChoiceLearner(Learner):
             parent_BTD = jax.vmap(lambda row, parent: row[parent])(narrow_BTD, batch["parent"])
             needed_BT = None if every_token else batch["option_weight"] > 0
             log_prob_BT = token_log_probs(
-                parent_BTD, network.output_table, token_BT, needed_BT, self._scores_log_probs
+                self.ops,
+                parent_BTD,
+                network.output_table,
+                token_BT,
+                needed_BT,
+                self._scores_log_probs,
             )
         outputs = Outputs(batch, params, dropout, *hidden, log_prob_BT, jnp.zeros(token_BT.shape))
         for n, head in enumerate(self.heads.values(), start=1):

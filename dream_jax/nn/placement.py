@@ -13,16 +13,6 @@ AXES = ("data", "fsdp", "tensor")
 ROW_AXES = ("data", "fsdp")  # A batch's rows are divided among these.
 
 
-def on_cpu() -> bool:
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    return device is None or device.device_kind == "cpu"
-
-
-def on_gpu() -> bool:
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    return not on_cpu() and not device.device_kind.startswith("TPU")
-
-
 def axis_size(axis: str) -> int:
     return jax.sharding.get_abstract_mesh().shape.get(axis, 1)
 

@@ -5,93 +5,93 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from dream_jax.config import ModelConfig
-from dream_jax.nn import placement
 from dream_jax.nn.dropout import Dropout
-from dream_jax.transformer.attention import Form, rotate
-from dream_jax.transformer.kernels import attend
-from dream_jax.transformer.linear import Linear, project
-from dream_jax.transformer.norms import Norm
+from dream_jax.transformer.adapters import Adapter
+from dream_jax.transformer.layers import NARROWS, WIDENS, Linear, Norm, project
+from dream_jax.transformer.ops.plain import Form, Ops
 from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture, Reach
-
-_ACTIVATIONS: dict[str, Callable] = {
-    "silu": jax.nn.silu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_tanh": jax.nn.gelu,
-}
 
 MakeLinear = Callable[..., Linear]
 
 
+def rotate(x_BTHK: jax.Array, position_BT: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
+    """Rotary positions: feature i and feature i + K/2 turn together, as a point in a plane."""
+    angle = position_BT[:, :, None, None, None] * np.asarray(frequencies, np.float32)
+    halves = x_BTHK.astype(jnp.float32).reshape(*x_BTHK.shape[:3], 2, -1)
+    # (-second, first), by a flip, which fuses with the norm beside it where a split would not.
+    quarter_turn = halves[:, :, :, ::-1] * np.array([[-1], [1]], np.float32)
+    turned = halves * jnp.cos(angle) + quarter_turn * jnp.sin(angle)
+    return turned.reshape(x_BTHK.shape).astype(x_BTHK.dtype)
+
+
 class Attention(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, reach: Reach, linear: MakeLinear):
-        D, K = arch.width, arch.head_size
-        self.query = linear(D, arch.heads * K, arch.qkv_bias, widens=True)
-        self.key = linear(D, arch.kv_heads * K, arch.qkv_bias, widens=True)
-        self.value = linear(D, arch.kv_heads * K, arch.qkv_bias, widens=True)
-        self.output = linear(arch.heads * K, D, arch.output_bias, widens=False)
-        sizes = {"each_head": (K, K), "all_heads": (arch.heads * K, arch.kv_heads * K)}
-        normed = sizes.get(arch.query_key_norm)
-        self.query_norm = Norm(normed[0], arch) if normed else None
-        self.key_norm = Norm(normed[1], arch) if normed else None
-        self.reach, self.head_size, self.kernel = reach, K, config.attention
-        self.form = Form(arch.attention_scale or K**-0.5, arch.causal, config.attention_rate)
+    def __init__(
+        self, arch: Architecture, config: ModelConfig, reach: Reach, ops: Ops, linear: MakeLinear
+    ):
+        D, H, G, K = arch.width, arch.heads, arch.kv_heads, arch.head_size
+        self.query = linear(D, H * K, arch.qkv_bias, WIDENS)
+        self.key = linear(D, G * K, arch.qkv_bias, WIDENS)
+        self.value = linear(D, G * K, arch.qkv_bias, WIDENS)
+        self.output = linear(H * K, D, arch.output_bias, NARROWS)
+        normed = {"each_head": (K, K), "all_heads": (H * K, G * K)}.get(arch.query_key_norm)
+        self.query_norm = Norm(normed[0], arch, ops) if normed else None
+        self.key_norm = Norm(normed[1], arch, ops) if normed else None
+        self.frequencies, self.head_size, self.ops = reach.rope_frequencies, K, ops
+        scale = arch.attention_scale or K**-0.5
+        self.form = Form(scale, arch.causal, reach.window, config.attention_rate)
 
     def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         B, T, _ = x_BTD.shape
 
-        def placed(y: jax.Array, norm: Norm | None) -> jax.Array:
+        def heads(y: jax.Array, norm: Norm | None) -> jax.Array:
             if norm is not None:
                 y = norm(y.reshape(B, T, -1, *norm.scale.shape), y.dtype)
-            y, frequencies = y.reshape(B, T, -1, self.head_size), self.reach.rope_frequencies
-            return rotate(y, spans.position_BT, frequencies) if frequencies else y
+            y = y.reshape(B, T, -1, self.head_size)
+            return rotate(y, spans.position_BT, self.frequencies) if self.frequencies else y
 
         q, k, v = project(x_BTD, self.query, self.key, self.value)
-        q, k = placed(q, self.query_norm), placed(k, self.key_norm)
-        mask_BTS = spans.mask(self.reach.window)
-        out = attend(self.kernel, self.form, q, k, v.reshape(k.shape), mask_BTS, dropout)
-        return self.output(out.reshape(B, T, -1))
+        q, k = heads(q, self.query_norm), heads(k, self.key_norm)
+        with jax.named_scope("attention"):
+            out_BTHK = self.ops.attention(self.form, q, k, v.reshape(k.shape), spans, dropout)
+        return self.output(out_BTHK.reshape(B, T, -1))
 
 
 class Mlp(nnx.Module):
-    def __init__(self, arch: Architecture, linear: MakeLinear):
+    def __init__(self, arch: Architecture, ops: Ops, linear: MakeLinear):
         D, F = arch.width, arch.mlp_width
-        self.gate = linear(D, F, arch.mlp_bias, widens=True) if arch.gated_mlp else None
-        self.up = linear(D, F, arch.mlp_bias, widens=True)
-        self.down = linear(F, D, arch.mlp_bias, widens=False)
-        self.activation = arch.activation
+        self.gate = linear(D, F, arch.mlp_bias, WIDENS) if arch.gated_mlp else None
+        self.up = linear(D, F, arch.mlp_bias, WIDENS)
+        self.down = linear(F, D, arch.mlp_bias, NARROWS)
+        self.activation, self.ops = arch.activation, ops
 
     def __call__(self, x_BTD: jax.Array) -> jax.Array:
-        # cuBLAS takes a lone product's activation itself, in float32, if it sees no conversion.
-        is_alone = self.activation == "gelu_tanh" and self.gate is None and self.up.lora_a is None
-        is_fused = is_alone and placement.on_gpu()
-
-        @jax.checkpoint  # The backward pass works it out again, and so keeps none of its parts.
-        def activate(y_BTF: jax.Array, up_BTF: jax.Array | None = None) -> jax.Array:
-            y_BTF = _ACTIVATIONS[self.activation](y_BTF if is_fused else y_BTF.astype(jnp.float32))
-            return (y_BTF if up_BTF is None else y_BTF * up_BTF).astype(x_BTD.dtype)
-
-        return self.down(activate(*project(x_BTD, *filter(None, [self.gate, self.up]))))
+        if self.gate is None:
+            return self.down(self.ops.activate(self.activation, self.up(x_BTD)))
+        gate_BTF, up_BTF = project(x_BTD, self.gate, self.up)
+        return self.down(self.ops.activate(self.activation, gate_BTF, up_BTF))
 
 
 class Block(nnx.Module):
-    def __init__(self, arch: Architecture, config: ModelConfig, layer: int):
-        rank = config.lora_rank if layer >= config.frozen_layers else 0
-        self.dtype = arch.forward_dtype(config.dtype)
-        mixed = self.dtype != config.dtype
-        linear = functools.partial(Linear, rank=rank, alpha=config.lora_alpha, mixed=mixed)
-        self.attention = Attention(arch, config, arch.reaches[layer], linear)
+    def __init__(
+        self, arch: Architecture, config: ModelConfig, layer: int, ops: Ops, adapter: Adapter | None
+    ):
+        adapter = adapter if layer >= config.frozen_layers else None
+        linear = functools.partial(Linear, ops=ops, adapter=adapter)
+        norm = functools.partial(Norm, arch.width, arch, ops)
+        self.attention = Attention(arch, config, arch.reaches[layer], ops, linear)
         is_normed = layer == 0 and arch.embedding_norm and arch.norm_placement == "before"
-        self.attention_norm = None if is_normed else Norm(arch.width, arch)
-        self.mlp = Mlp(arch, linear)
-        self.mlp_norm = Norm(arch.width, arch)
-        both = arch.norm_placement == "both"
-        self.attention_output_norm = Norm(arch.width, arch) if both else None
-        self.mlp_output_norm = Norm(arch.width, arch) if both else None
+        self.attention_norm = None if is_normed else norm()
+        self.mlp = Mlp(arch, ops, linear)
+        self.mlp_norm = norm()
+        self.attention_output_norm = norm() if arch.norm_placement == "both" else None
+        self.mlp_output_norm = norm() if arch.norm_placement == "both" else None
         self.placement, self.rate = arch.norm_placement, config.dropout
+        self.dtype = arch.forward_dtype(config.dtype)
 
     def __call__(self, x_BTD: jax.Array, spans: Spans, dropout: Dropout) -> jax.Array:
         def residual(

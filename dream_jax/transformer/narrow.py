@@ -3,11 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-
-from dream_jax.nn import placement
 
 _GROUP = 32  # Inputs that share a scale, so that an outlier coarsens only its neighbours.
 
@@ -34,20 +31,3 @@ def narrowed(name: str, value: Any, dtype: np.dtype, int8: bool) -> Any:
     scale_NO = (abs(groups).max(1) / 127).clip(1e-30).astype(jnp.bfloat16)
     steps = (groups / scale_NO[:, None].astype(np.float32)).round().clip(-127, 127)
     return Int8(steps.astype(np.int8).reshape(inputs, outputs), scale_NO)
-
-
-def widened(matrix: jax.Array | Int8, reader: jax.Array, axes: tuple) -> jax.Array:
-    """The matrix in the type of the array that it will multiply, divided along these mesh axes.
-
-    It waits for that array. Else XLA would widen every matrix at once, and keep them all.
-    """
-    if not isinstance(matrix, Int8) and matrix.dtype.itemsize >= reader.dtype.itemsize:
-        return placement.pin(matrix.astype(reader.dtype), *axes)
-    matrix, reader = jax.lax.optimization_barrier((matrix, jax.lax.stop_gradient(reader)))
-    if isinstance(matrix, Int8):
-        wide = matrix._replace(steps_IO=placement.pin(matrix.steps_IO, *axes)).value()
-    else:
-        wide = placement.pin(matrix, *axes)
-    wide = wide.astype(reader.dtype)
-    # A CPU ignores the barrier. It cannot drop the product, which might be NaN.
-    return wide + 0 * reader[0].max() if placement.on_cpu() else wide

@@ -10,13 +10,14 @@ import numpy as np
 from flax import nnx
 
 from dream_jax.config import ModelConfig
-from dream_jax.nn import stacks
+from dream_jax.nn import remat, stacks
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import parameter
 from dream_jax.nn.placement import ROW_AXES, pin
-from dream_jax.nn.remat import recomputed
+from dream_jax.transformer.adapters import Adapter
 from dream_jax.transformer.block import Block
-from dream_jax.transformer.norms import Norm
+from dream_jax.transformer.layers import Norm
+from dream_jax.transformer.ops.plain import Ops
 from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture
 
@@ -48,7 +49,13 @@ def _look_up(table_VD: jax.Array, id_BT: jax.Array) -> jax.Array:
 
 class Network(nnx.Module):
     def __init__(
-        self, arch: Architecture, config: ModelConfig, added_tokens: int, stacked: bool = False
+        self,
+        arch: Architecture,
+        config: ModelConfig,
+        added_tokens: int,
+        ops: Ops,
+        adapter: Adapter | None,
+        stacked: bool = False,
     ):
         """`config` has no `auto` left. If `stacked`, one block stands for all that are like it."""
         D, V = arch.width, arch.vocabulary + added_tokens
@@ -57,14 +64,14 @@ class Network(nnx.Module):
             parameter(arch.first_position + arch.context, D) if arch.learned_positions else None
         )
         self.segments = parameter(arch.segments, D) if arch.segments else None
-        self.embedding_norm = Norm(D, arch) if arch.embedding_norm else None
-        blocks = [Block(arch, config, layer) for layer in range(arch.layers)]
+        self.embedding_norm = Norm(D, arch, ops) if arch.embedding_norm else None
+        blocks = [Block(arch, config, layer, ops, adapter) for layer in range(arch.layers)]
         kinds = [_kind(block) if stacked else layer for layer, block in enumerate(blocks)]
         self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
         self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
         places = (layers for pattern in self.lower + self.upper for layers in pattern)
         self.blocks = nnx.Dict({stacks.slice_name(layers): blocks[layers[0]] for layers in places})
-        self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch)
+        self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch, ops)
         self.untied_output = None if arch.tied else parameter(V, D)
         self.embedding_scale = arch.embedding_scale
         self.rate = 0 if config.table_dropout else config.dropout
@@ -130,10 +137,9 @@ class Network(nnx.Module):
 
         blocks: list[Callable] = [functools.partial(apply, graph) for graph in graphs]
         if len(pattern[0]) == 1:
-            block = recomputed(blocks[0]) if recompute else blocks[0]
+            block = remat.recomputed(blocks[0]) if recompute else blocks[0]
             return block(x_BTD, (states[0], dropout.at(1 + pattern[0][0])))
-        if recompute:
-            blocks = [jax.checkpoint(block, prevent_cse=False) for block in blocks]
+        blocks = [remat.in_a_scan(block, recompute) for block in blocks]
 
         def once(x_BTD: jax.Array, layers: list) -> tuple[jax.Array, None]:
             for block, layer in zip(blocks, layers, strict=True):

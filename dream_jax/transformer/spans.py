@@ -20,3 +20,9 @@ class Spans(NamedTuple):
         if window:
             mask_BTS &= abs(self.position_BT[:, :, None] - self.position_BT[:, None]) < window
         return mask_BTS
+
+    def padded(self, extra: int) -> "Spans":
+        """With more tokens at the end of each row, which see only themselves."""
+        B, T = self.end_BT.shape
+        index = jnp.broadcast_to(jnp.arange(T, T + extra), (B, extra))
+        return jax.tree.map(lambda *pair: jnp.hstack(pair), self, Spans(index, index, index + 1))

@@ -22,6 +22,9 @@ class TensorNames(NamedTuple):
     block: Mapping[str, str]  # Several of ours, with spaces between, lie side by side in one.
     transposed: bool  # Matrices are stored as (out, in). Flax's are (in, out).
     embedding_norm: str = ""
+    modules: Mapping[str, str] = {}  # Any others outside the blocks.
+    tensors: Mapping[str, str] = {}  # A block's that are no module's weight or bias.
+    unused: str = ""  # A pattern for those that a file may hold, and transformers passes over.
 
 
 @dataclass(frozen=True)
