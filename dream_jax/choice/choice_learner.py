@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,7 +25,7 @@ from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
 from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner
+from dream_jax.nn.learner import Batch, Learner, Values
 from dream_jax.nn.parameters import Blueprint, Params
 from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import PairPrompter, Prompter
@@ -33,7 +33,7 @@ from dream_jax.prompting.trees import PARTS
 from dream_jax.storage import hub
 from dream_jax.transformer import ops, weights
 from dream_jax.transformer.adapters import adapter_of
-from dream_jax.transformer.narrow import narrowed
+from dream_jax.transformer.narrow import Int8, narrowed
 from dream_jax.transformer.network import Network
 
 _FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
@@ -150,6 +150,29 @@ class ChoiceLearner(Learner):
         for name in sorted(self.blueprint.shapes.keys() - self.frozen):  # None is pretrained.
             yield name, weights.random_value(name, self.shapes[name], self.config.train.seed)
         yield from self.own_values.items()
+
+    def merged(self, trained: Values) -> Values:
+        adapter = adapter_of(self.config)
+        if adapter and not adapter.merged:
+            raise UserError("This plug-in's Adapter has no `merged`, so it cannot join its matrix.")
+        updates: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        for name, value in trained:
+            if ".lora_" in name:
+                linear, _, leaf = name.partition(".lora_")
+                updates[f"{linear}.kernel"][leaf] = value
+            elif name in [f"added_{table}" for table in self.grown]:
+                updates[name.removeprefix("added_")]["rows"] = value
+            else:
+                yield name, value
+        for name, value in self.initial_values(frozen_only=True):
+            if isinstance(held := self.held(name, value), Int8):
+                value = held.value()
+            if name in self.grown:
+                value = value.astype(np.float32)
+                value[-self.prompter.added_tokens :] += updates[name]["rows"]
+            elif name in updates and adapter and adapter.merged:
+                value = np.asarray(adapter.merged(value.astype(np.float32), updates[name]))
+            yield name, value
 
     @functools.cached_property
     def _stacked(self) -> Blueprint:

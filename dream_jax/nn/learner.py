@@ -1,7 +1,7 @@
 """What the training loop needs from a neural model."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -14,6 +14,7 @@ from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import Params
 
 Batch = dict[str, jax.Array]
+Values = Iterable[tuple[str, np.ndarray]]  # Parameters on the host, one at a time, by name.
 
 
 class Learner(Protocol):
@@ -40,6 +41,10 @@ class Learner(Protocol):
     def trained_values(self) -> Iterator[tuple[str, np.ndarray]]:
         """Those of `initial_values` that are not frozen, for a job that has the rest already."""
         return (pair for pair in self.initial_values() if pair[0] not in self.frozen)
+
+    def merged(self, trained: Values) -> Values:
+        """A checkpoint's parameters, as a model with no adapter and nothing frozen has them."""
+        return trained
 
     def stacks(self, steps: int, row_devices: int) -> Sequence[str]:
         """The stacks that a job of so many steps should keep its layers' parameters in."""

@@ -37,6 +37,14 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
+def _norm(grads: Params) -> jax.Array:
+    """One reduction for each shape, where unrolled layers would need hundreds of tiny ones."""
+    squares: dict[tuple[int, ...], jax.Array] = {}
+    for each in grads.values():
+        squares[each.shape] = squares.get(each.shape, 0) + jnp.square(each)
+    return jnp.sqrt(sum(each.sum() for each in squares.values()))
+
+
 class Engine:
     def __init__(
         self,
@@ -245,10 +253,9 @@ class Engine:
     ) -> tuple[State, Metrics]:
         grads, metrics = self.gradients(state.params, frozen, batch, seed, step)
         with jax.named_scope("optimiser"):
-            norm = optax.tree.norm(grads)
+            norm = _norm(grads)
             if self.config.clip_norm:
-                clip = optax.clip_by_global_norm(self.config.clip_norm)
-                grads, _ = clip.update(grads, optax.EmptyState())
+                grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
             direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
             params = optax.tree.add_scale(state.params, -learning_rate, direction)
         metrics |= {"gradient_norm": norm, **self.learner.work(batch)}
