@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import gzip
 import hashlib
 import http.client
@@ -57,6 +58,9 @@ def is_io_error(error: BaseException) -> bool:
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
     """Turns a failed write into a message."""
+    if is_remote(path) and glob.has_magic(str(path)):
+        # The bucket's client takes these for a pattern, and would delete what that matches.
+        raise UserError(f"Cannot write {path}: in a bucket, use a name with no [, * or ?.")
     try:
         yield
     except Exception as error:
@@ -157,6 +161,11 @@ def children(folder: epath.Path) -> list[epath.Path]:
         return list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def matching(folder: epath.Path, pattern: str) -> list[epath.Path]:
+    """`epath.Path.glob` would take the folder's own name for a pattern too."""
+    return sorted(epath.Path(glob.escape(str(folder))).glob(pattern))
 
 
 def check_format(record: Any, newest: int, source: PathLike) -> None:
