@@ -48,6 +48,7 @@ class ModelConfig:
     dropout: float = _recipe(0.1, 0, 0.99)
     lora_rank: int = 0
     lora_alpha: float = _recipe(16.0, needs="model.lora_rank")
+    adapter: str = _recipe("lora", needs="model.lora_rank")
     frozen_layers: int = 0
     max_tokens: int = 0
     truncation: Literal["relevant", "start", "end"] = "relevant"
@@ -114,6 +115,10 @@ class FeatureConfig:
     vectors: bool = _recipe(True, needs="knowledge.vectors")
 
 
+class Implied(int):
+    """A value of `schedule_steps` that came with a length, and that the user did not choose."""
+
+
 @dataclass(slots=True)
 class TrainConfig:
     seed: int = _recipe(0, 0, 2**31 - 1)
@@ -122,16 +127,18 @@ class TrainConfig:
     rows: int = _recipe(2, 1)
     row_length: int = _recipe(512, 16)
     accumulation: int = _runtime(1, 1)
-    optimizer: Literal["adamw", "adamax", "sgd"] = "adamw"
+    objective: str = "plain"
+    optimizer: str = "adamw"
     learning_rate: float = 6.25e-5
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     schedule_steps: int = 0
     warmup: float = _recipe(0.002, 0, 1)
     weight_decay: float = 0.01
     clip_norm: float = 1.0
-    eval_every: int = 0
+    eval_every: int = _recipe(0, -1)
     eval_questions: int = 0
     patience: int = _runtime(0)
+    checkpoint_minutes: float = _runtime(5.0)
     checkpoint_every: int = _runtime(0)
     keep_checkpoints: int = _runtime(2, 1)
     init_from: str = ""
@@ -146,13 +153,14 @@ class TrainConfig:
     teacher_weight: float = _recipe(0.5, 0, 1, needs="train.teacher")
     shuffle_options: bool = False
     deterministic: bool = _runtime(False)
-    checkpoint_minutes: float = _runtime(5.0)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """`max_steps` would overrule the epochs that are set on top of it."""
+        """A length takes the place of the one before it, and of the schedule that came with it."""
         object.__setattr__(self, name, value)
         if name == "epochs":
             self.max_steps = 0
+        if name == "max_steps" and isinstance(getattr(self, "schedule_steps", 0), Implied):
+            self.schedule_steps = Implied(0)
 
 
 @dataclass(slots=True)
@@ -269,9 +277,10 @@ def flatten(config: Config) -> dict[str, Any]:
     return own | config.plugin_keys
 
 
-def unflatten(values: Settings) -> Config:
-    """A checked config from dotted keys. Values may be text, as on a command line."""
-    config = Config(plugins=plugin_files.key_for(plugin_files.named(values.get("plugins", ""))))
+def unflatten(*layers: Settings) -> Config:
+    """A checked config from dotted keys, of which later layers win. Values may be text."""
+    named = plugin_files.named(",".join(layer.get("plugins", "") for layer in layers))
+    config = Config(plugins=plugin_files.key_for(named))
     config.plugin_keys = {k: v for k, v in config.added("keys").items() if k not in KEYS}
     sections = {key.partition(".")[0] for key in KEYS}
     for key, default in config.plugin_keys.items():
@@ -279,7 +288,8 @@ def unflatten(values: Settings) -> Config:
             raise unknown_name("config key", key, KEYS)
         if type(default) not in (str, bool, int, float):
             raise UserError(f"The plug-in's key {key} must be text, a number, or true or false.")
-    for key, value in sorted(values.items()):  # So `train.max_steps` follows `train.epochs`.
+    # In order of name, so that `epochs`, `max_steps` and `schedule_steps` overrule one another.
+    for key, value in (pair for layer in layers for pair in sorted(layer.items())):
         if key in config.plugin_keys:
             config.plugin_keys[key] = _checked(key, value, type(config.plugin_keys[key]), -math.inf)
         elif key not in KEYS:
@@ -293,6 +303,8 @@ def unflatten(values: Settings) -> Config:
 
 
 def _checked(key: str, value: Any, kind: Any, low: float, high: float = math.inf) -> Any:
+    if isinstance(value, Implied):
+        return value
     text = str(value)
     if get_origin(kind) is Literal and text not in get_args(kind):
         raise unknown_name(key, text, get_args(kind))

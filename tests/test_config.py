@@ -6,8 +6,8 @@ import re
 import pytest
 
 import dream_jax
-from dream_jax.config import check_effect, flatten
-from dream_jax.configs import load_config
+from dream_jax.config import Implied, check_effect, flatten
+from dream_jax.configs import load_config, overridden
 from dream_jax.errors import UserError
 from dream_jax.storage.runs import Run
 from tests import helpers
@@ -100,6 +100,60 @@ def test_epochs_take_the_place_of_a_configs_steps():
     assert edited == load_config("cpu", {"train.epochs": 2})
     assert (edited.train.epochs, edited.train.max_steps) == (2, 0)
     assert dataclasses.replace(helpers.tiny().train).max_steps == 20
+
+
+def config_file(folder, *lines):
+    body = ["config = dream_jax.load_config(base)", *lines, "return config"]
+    text = "import dream_jax\ndef get_config(base='encoder'):\n    " + "\n    ".join(body)
+    (folder / "mine.py").write_text(text)
+    return str(folder / "mine.py")
+
+
+@pytest.mark.parametrize("key", ["train.max_steps", "train.epochs"])
+@pytest.mark.parametrize(("name", "own"), [("encoder", 750), ("overnight", 270)])
+def test_whoever_sets_a_length_gets_a_schedule_of_that_length(name, own, key, tmp_path):
+    plugin = tmp_path / "short.py"
+    plugin.write_text(f"import dream_jax\nPLUGIN = dream_jax.Plugin(keys={{'{key}': 20}})")
+    untouched = load_config(name, {"train.seed": 1})
+    assert untouched.train.schedule_steps == own
+    for config in (
+        load_config(name, {key: 20}),
+        load_config(name, plugins=[plugin]),
+        load_config(f"{config_file(tmp_path, f'config.{key} = 20')}:{name}"),
+        overridden(flatten(untouched), {key: "20"}),  # As a sweep's grid does.
+    ):
+        assert (config[key], config.train.schedule_steps) == (20, 0)
+        assert config.train.max_steps == (20 if key == "train.max_steps" else 0)
+
+
+def test_a_schedule_that_the_user_set_outlives_a_length(tmp_path):
+    length, schedule = {"train.max_steps": 20}, {"train.schedule_steps": 750}
+    lines = "config.train.schedule_steps = 750", "config.train.max_steps = 30"
+    for config in (
+        load_config("encoder", schedule | length),
+        load_config(config_file(tmp_path, *lines), length),
+        overridden(flatten(load_config("encoder", schedule)), length),
+    ):
+        assert (config.train.max_steps, config.train.schedule_steps) == (20, 750)
+
+
+def test_a_run_that_is_extended_keeps_the_schedule_that_it_began_on(tiny_run, tmp_path):
+    config = helpers.tiny({"train.max_steps": 10})
+    config.train.schedule_steps = Implied(20)  # It stops short, as `encoder` does.
+    dream_jax.train(config, "sample", tmp_path)
+    config.train.max_steps = 20
+    dream_jax.train(config, "sample", tmp_path)
+    helpers.assert_identical(tmp_path / "checkpoints/20", tiny_run / "checkpoints/20")
+
+
+def test_a_config_file_takes_a_variant(tmp_path):
+    (folder := tmp_path / "a:b").mkdir()
+    path = config_file(folder)
+    assert load_config(path).model == load_config("encoder").model
+    variant = load_config(f"{path}:gar", {"reader.hops": 2})
+    assert (variant.system, variant.base, variant.reader.hops) == ("gar", "mine:gar", 2)
+    with pytest.raises(UserError, match=r"cpu.py failed: get_config\(\) takes 0"):
+        load_config(f"{helpers.ROOT}/configs/cpu.py:x")
 
 
 @pytest.mark.parametrize(("given", "meant"), [("auto", None), (True, True), ("false", False)])

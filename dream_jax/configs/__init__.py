@@ -1,5 +1,6 @@
 """One experiment per file, each with a `get_config()`, and how a user's settings go on top."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from dream_jax import plugins as plugin_files
 from dream_jax.config import (
     CLASSICAL,
     Config,
+    Implied,
     Settings,
     check_effect,
     config_names,
@@ -20,34 +22,44 @@ from dream_jax.errors import UserError, unknown_name
 def load_config(
     name_or_file: str, overrides: Settings | None = None, plugins: plugin_files.Files = ()
 ) -> Config:
-    """A built-in config or a Python file's `get_config()`, then plug-ins, then dotted overrides."""
-    if name_or_file in CLASSICAL:
-        config = Config(system=name_or_file)
-    elif name_or_file in config_names():
-        config = import_module(f"{__name__}.{name_or_file}").get_config()
-    elif Path(name_or_file).is_file():
-        config = plugin_files.run_file(name_or_file, lambda names: names.get("get_config", dict)())
-    elif name_or_file.endswith(".py"):
-        raise UserError(f"There is no config file {name_or_file}.")
+    """A built-in config or a Python file's `get_config()`, then plug-ins, then dotted overrides.
+
+    `FILE.py:TEXT` calls `get_config("TEXT")`.
+    """
+    source, *variant = re.split(r"(?<=\.py):", str(name_or_file), maxsplit=1)
+    if source in CLASSICAL:
+        config = Config(system=source)
+    elif source in config_names():
+        config = import_module(f"{__name__}.{source}").get_config()
+    elif Path(source).is_file():
+        config = plugin_files.run_file(
+            source, lambda names: "get_config" in names and names["get_config"](*variant)
+        )
+    elif source.endswith(".py"):
+        raise UserError(f"There is no config file {source}.")
     else:
-        raise unknown_name("config", name_or_file, config_names())
+        raise unknown_name("config", source, config_names())
     if not isinstance(config, Config):
-        raise UserError(f"{name_or_file} must define get_config(), which returns a Config.")
-    config.base = Path(name_or_file).stem
+        raise UserError(f"{source} must define get_config(), which returns a Config.")
+    config.base = ":".join([Path(source).stem, *variant])
     config = overridden(with_plugins(config, plugins), overrides or {})
     check_effect(overrides or {}, [flatten(config)])
     return config
 
 
 def overridden(settings: Settings, overrides: Settings) -> Config:
-    """A number of epochs takes the place of the number of steps that the settings had."""
-    length = {"train.max_steps": 0} if "train.epochs" in overrides else {}
-    named = f"{settings['plugins']},{overrides.get('plugins', '')}"  # flags.txt names no watcher.
-    return unflatten({**settings, **length, **overrides, "plugins": named})
+    return unflatten(settings, overrides)
 
 
 def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:
     """The config's dotted keys, once these plug-ins have been loaded and have set theirs."""
     new = plugin_files.load(files)
-    settings = flatten(config) | plugin_files.added(new, "keys")
-    return settings | {"plugins": f"{config.plugins},{new}"}
+    return flatten(overridden(flatten(config), plugin_files.added(new, "keys") | {"plugins": new}))
+
+
+def resuming(config: Config, stored: Settings) -> Config:
+    """A run keeps the schedule that it began on, if no more than its length has been set."""
+    schedule = config.train.schedule_steps
+    if schedule or not isinstance(schedule, Implied):
+        return config
+    return unflatten(flatten(config), {"train.schedule_steps": stored["train.schedule_steps"]})

@@ -1,6 +1,6 @@
 """The `cpu` recipe on RoBERTa-large, from its entailment head, with each dialogue read once."""
 
-from dream_jax.config import Config
+from dream_jax.config import Config, Implied
 from dream_jax.configs import cpu
 
 
@@ -14,6 +14,6 @@ def get_config() -> Config:
     config.model.frozen_layers = 8
     # It leaves out the end of the decay, where the rate is under a fifth of its peak.
     config.train.max_steps = 550
-    config.train.schedule_steps = 750
+    config.train.schedule_steps = Implied(750)
     config.train.learning_rate = 3e-4
     return config

@@ -7,7 +7,6 @@ from dream_jax.configs import gpu
 def get_config() -> Config:
     config = gpu.get_config()
     config.model.backbone = "Qwen/Qwen3-8B-Base"
-    config.model.list_options = True
     config.model.remat = True
     config.model.scan_layers = True
     config.mesh = MeshConfig(fsdp=-1)

@@ -36,6 +36,8 @@ _MEANT = {
     "train.teacher": "",
     "train.teacher_weight": 0.5,
     "train.checkpoint_minutes": 0.0,
+    "train.objective": "plain",
+    "model.adapter": "lora",
 }
 
 

@@ -48,6 +48,10 @@ def test_a_stored_flag_file_means_what_it_meant(version, tmp_path):
         assert flatten(cli.config()) == stored and cli.FLAGS.workdir == "new"
         cli = read_flags("train", f"--flagfile={path}", "--config.train.seed=7")
         assert flatten(cli.config()) == stored | {"train.seed": 7}
+    path.write_text(path.read_text().replace("schedule_steps=0", "schedule_steps=750"))
+    assert read_flags("train", f"--flagfile={path}").config().train.schedule_steps == 750
+    shorter = read_flags("train", f"--flagfile={path}", "--config.train.max_steps=20").config()
+    assert shorter.train.schedule_steps == 0
     cli = read_flags("train", f"--flagfile={tmp_path}/reader/flags.txt", "--config.model.shots=1")
     with pytest.raises(UserError, match="the system sar does not read it"):
         cli.config()
