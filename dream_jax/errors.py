@@ -21,8 +21,12 @@ class Stopped(KeyboardInterrupt):
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
-    """An error that suggests the nearest known name or, failing that, lists them all."""
-    known = sorted(known)
-    nearest = difflib.get_close_matches(name, known, n=1)
-    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    """An error that suggests the nearest known names, or lists them all if they are few."""
+    known, last_part = sorted(known), name.lstrip("-").rpartition(".")[2]
+    nearest = [each for each in known if each.endswith(f".{last_part}")]
+    nearest = nearest or difflib.get_close_matches(name, known, n=1)
+    if not nearest and len(known) > 30:
+        nearest = difflib.get_close_matches(name, known, n=3, cutoff=0)
+    listed = " or ".join(f"'{each}'" for each in nearest)
+    hint = f"Did you mean {listed}?" if nearest else f"Choose from: {', '.join(known)}."
     return UserError(f"Unknown {kind} '{name}'. {hint}")

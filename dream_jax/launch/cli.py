@@ -11,10 +11,11 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from absl import flags
+from absl import app, flags
+from absl import logging as absl_logging
 
-from dream_jax import plugins
-from dream_jax.config import KEYS, Config, check_effect, flatten, unflatten
+from dream_jax import console, plugins
+from dream_jax.config import KEYS, Config, Implied, check_effect, flatten, unflatten
 from dream_jax.configs import load_config, overridden
 from dream_jax.errors import Stopped, UserError, unknown_name
 from dream_jax.storage import files, migrations
@@ -43,12 +44,8 @@ def define_list(name: str, text: str, default: Sequence[str] = (), commas: bool 
 
 
 def define_config_flags() -> None:
-    flags.DEFINE_string(
-        "config",
-        None,
-        "A built-in config's name, or a Python file. Override any of its keys with a dotted "
-        "flag, such as --config.train.seed=1. --helpfull lists the keys.",
-    )
+    text = "A built-in name, FILE.py or FILE.py:VARIANT. Set any key as in --config.train.seed=1."
+    flags.DEFINE_string("config", None, text)
     define_config_key_flags()
 
 
@@ -78,10 +75,11 @@ def config_overrides() -> dict[str, Any]:
 def unchecked_config(name: str | None = None) -> Config:
     """What --config or `name`, --plugin, a run's flags.txt and the dotted flags say together."""
     config = load_config(name or FLAGS.config, None, FLAGS.plugin)
-    if _stored:
-        named = f"{config.plugins},{_stored['plugins']}"  # flags.txt names no watcher.
-        config = unflatten(flatten(config) | _stored | {"plugins": named})
-    return overridden(flatten(config), _chosen)
+    if not _stored:
+        return overridden(flatten(config), _chosen)
+    config = unflatten(flatten(config), _stored)
+    config.train.schedule_steps = Implied(config.train.schedule_steps)
+    return unflatten(flatten(config), _chosen)
 
 
 def config() -> Config:
@@ -114,10 +112,14 @@ def require(*names: str) -> None:
 
 
 def _help(is_full: bool) -> str:
-    """In absl's layout. Its own would leave out the flags that several commands share."""
-    ours = [x for x in FLAGS.flags_by_module_dict() if x.startswith(("dream_jax", sys.argv[0]))]
-    described = FLAGS.get_help() if is_full else "\n".join(map(FLAGS.module_help, ours))
-    return f"{sys.modules['__main__'].__doc__}{described}"
+    """absl's own would leave out the flags that several commands share."""
+    lines = [str(sys.modules["__main__"].__doc__), "Flags (--helpfull adds the config keys):"]
+    for name in FLAGS:
+        if is_full or FLAGS.find_module_defining_flag(name).startswith(("dream_jax", sys.argv[0])):
+            default = f" (default: {FLAGS[name].default})" if FLAGS[name].default else ""
+            text = FLAGS[name].help.replace("\n", " ") + default
+            lines += [f"  --{name}", flags.text_wrap(text, 100, " " * 6)]
+    return "\n".join([*lines, "  --flagfile", "      A file of further flags, one on each line."])
 
 
 def _layers(arguments: Sequence[str], within: Sequence[str] = ()) -> Iterator[list[str]]:
@@ -149,7 +151,11 @@ def _read(arguments: Sequence[str], known_only: bool = True) -> list[str]:
 def parse(arguments: Sequence[str]) -> list[str]:
     """Sets the flags, and returns the arguments that are none."""
     layers = list(_layers(arguments))
-    _read(everything := [each for layer in layers for each in layer])
+    everything = [each for layer in layers for each in layer]
+    if any(each.startswith(("--jax_", "--nojax_")) for each in _read(everything)):
+        import jax  # Only now, since some commands start without it.
+
+        jax.config.config_with_absl()
     loaded = plugins.load(FLAGS.plugin if "plugin" in FLAGS else [])
     if "config.plugins" in FLAGS:  # Some of the other flags may be a plug-in's keys.
         plugins.named(FLAGS["config.plugins"].value or "")  # A run's flags.txt names its own.
@@ -172,8 +178,26 @@ def parse(arguments: Sequence[str]) -> list[str]:
     return rest
 
 
+def _start_logging() -> None:
+    """absl's logging as usual if any of its flags is given, and otherwise none."""
+    handler = absl_logging.get_absl_handler()
+    if not any(flag.present for flag in FLAGS.get_flags_for_module(absl_logging)):
+        absl_logging.set_verbosity(absl_logging.WARNING)
+        logging.root.removeHandler(handler)
+        # Orbax and TFDS narrate each move, gcsfs each retry, and asyncio each failed array.
+        for name in ("absl", "gcsfs", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+    elif FLAGS.log_dir:
+        if files.is_remote(FLAGS.log_dir):
+            raise UserError("absl logs only to a disk. Give a local folder as --log_dir.")
+        os.makedirs(FLAGS.log_dir, exist_ok=True)
+        handler.use_absl_log_file("dream-jax")
+        console.LOG.propagate = True
+
+
 def _fail(message: str, status: int) -> NoReturn:
     sys.stdout.flush()
+    console.LOG.error(message)
     print(message, file=sys.stderr, flush=True)
     os._exit(status)  # A normal exit would wait for the other hosts, which may never come.
 
@@ -181,7 +205,14 @@ def _fail(message: str, status: int) -> NoReturn:
 def run(main: Callable[..., None], takes_arguments: bool = False) -> None:
     """If it `takes_arguments`, `main` gets those that are no flags, and all that follow `--`."""
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    if asked := {"-h", "--help", "--helpfull"}.intersection(sys.argv[:end]):
+
+    def start(arguments: list[str]) -> None:
+        if arguments and not takes_arguments:
+            raise UserError(f"Unexpected argument '{arguments[0]}'. Write flags as --name=value.")
+        _start_logging()
+        main(*arguments)
+
+    if asked := {"-h", "--help", "--helpshort", "--helpfull"}.intersection(sys.argv[:end]):
         print(_help("--helpfull" in asked))
         return
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not have the data's script.
@@ -191,13 +222,7 @@ def run(main: Callable[..., None], takes_arguments: bool = False) -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
-        arguments = parse(sys.argv[1:end]) + sys.argv[end + 1 :]
-        if arguments and not takes_arguments:
-            raise UserError(f"Unexpected argument '{arguments[0]}'. Write flags as --name=value.")
-        # Orbax and TFDS narrate each move, gcsfs each retry, and asyncio each failed array.
-        for name in ("absl", "gcsfs", "asyncio"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        main(*arguments)
+        app.run(start, flags_parser=lambda argv: parse(argv[1:end]) + argv[end + 1 :])
     except Stopped as stopped:
         sys.exit(stopped.args[0])
     except KeyboardInterrupt:

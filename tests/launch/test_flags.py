@@ -5,6 +5,7 @@ from absl import flags
 
 from dream_jax.errors import UserError
 from dream_jax.launch.main import COMMANDS
+from tests import helpers
 from tests.launch.reading import own_flags, read_flags
 
 FLAGS = flags.FLAGS
@@ -67,3 +68,37 @@ def test_a_switch_may_stand_bare(key):
         "--config.{}=0": False,
     }.items():
         assert read_flags("train", "--config=tiny", flag.format(key)).config()[key] is meant
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("--seed=1", "--config.train.seed"),
+        ("--learning_rate=1", "--config.train.learning_rate"),
+        ("--config.steps=1", "--config."),
+        ("--logdir=x", "--log_dir"),
+        ("--zzz", "Did you mean"),
+    ],
+)
+def test_an_unknown_flag_gets_a_few_near_names(typed, meant):
+    with pytest.raises(UserError, match="Unknown flag") as refusal:
+        read_flags("train", typed)
+    assert meant in str(refusal.value) and str(refusal.value).count("--") <= 4
+
+
+def test_the_flags_of_absl_and_of_jax_work_and_none_is_on_unasked(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import dream_jax, jax\nfrom absl import logging\n"
+        "def get_config(name):\n"
+        "    logging.debug('in detail'); logging.warning('of note')\n"
+        "    print('checks', jax.config.jax_debug_nans)\n"
+        "    return dream_jax.load_config(name)"
+    )
+    command = "evaluate", "--config=mine.py:random", "--data=sample"
+    quiet = helpers.command(*command, cwd=tmp_path)
+    assert "checks False" in quiet and "of note" not in quiet
+    asked = "--log_dir=logs", "--alsologtostderr", "--verbosity=1", "--jax_debug_nans"
+    loud = helpers.command(*command, *asked, cwd=tmp_path)
+    assert "checks True" in loud and "] in detail" in loud
+    logged = (tmp_path / "logs/dream-jax.INFO").read_text()
+    assert "] in detail" in logged and "too small to measure" in logged
