@@ -7,6 +7,9 @@ dialogues by their frequency. The three cases are
   distinct     unrelated passages, but for 1% that are reworded from the other side
   boilerplate  the same, where every passage opens with the same 150 words
   near copies  every passage is the same one, with three words replaced
+
+Last comes a run's record of its data: its size, and the time to make it and check questions against
+it, with as many made-up dialogues as DATA's train and dev have, and with ten times as many.
 """
 
 import json
@@ -19,6 +22,8 @@ import numpy as np
 
 from benchmarks.measuring import Isolated
 from dream_jax.data import sources
+from dream_jax.data.overlap import Seen
+from dream_jax.data.types import Question
 from dream_jax.storage import files
 from dream_jax.workflows.overlap_report import overlap
 
@@ -54,6 +59,23 @@ def write_case(case: str, words: np.ndarray, count: int, folder: Path) -> set[st
     return set(map(str, range(planted)))
 
 
+def record(data: str, words: np.ndarray, times: int) -> None:
+    rng = np.random.default_rng(0)
+
+    def like(split: str) -> list[Question]:
+        dialogues = dict.fromkeys(each.dialogue for each in sources.load_questions(data, split))
+        sizes = [sum(len(turn.text.split()) for turn in each.turns) for each in dialogues] * times
+        texts = (" ".join(words[rng.integers(len(words), size=size)]) for size in sizes)
+        return [Question.from_text(text, "Who?", ["He", "She"]) for text in texts]
+
+    train, dev = like("train"), like("dev")
+    start = time.process_time()
+    stored = Seen.of(train).to_bytes()
+    Seen.from_bytes(stored).holds(dev)
+    seconds = time.process_time() - start
+    print(f"record of {len(train):,}: {len(stored) / 1e6:.1f} MB, {seconds:.1f} CPU seconds")
+
+
 def main(data: str, passages: str = "100000") -> None:
     dialogues = dict.fromkeys(each.dialogue for each in sources.load_questions(data, "train"))
     words = np.array([w for d in dialogues for t in d.turns for w in t.text.split()], object)
@@ -69,6 +91,8 @@ def main(data: str, passages: str = "100000") -> None:
                 flush=True,
             )
             search.close()
+    for times in (1, 10):
+        record(data, words, times)
 
 
 if __name__ == "__main__":
