@@ -5,17 +5,22 @@ pieces proposes a few candidates for each dialogue, and only those are compared 
 for one dialogue is bounded by its own length, so the whole grows linearly.
 """
 
+import functools
+import gzip
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dream_jax.data.types import Dialogue, Question, Turn
+from dream_jax.errors import DamagedError
 
 THRESHOLD = 0.45  # The similarity from which a dialogue recurs.
 
+_RECORD = "dream_jax seen, format 1"
 _PIECE = 10  # Letters: a little over two English words.
 _PART, _PART_STEP = 3000, 2500  # A longer text holds too many pieces by chance, so it is cut up.
 _SHARE_SAMPLED, _FEWEST_SAMPLED = 1 / 8, 96  # Of a text's pieces.
@@ -33,6 +38,40 @@ class Match(NamedTuple):
     exact: bool  # They have the same letters.
 
 
+class Seen(frozenset[str]):
+    """The letters of the dialogues that a system has trained on. Hashes of their pieces would
+    take more room, and a sample of those would miss some of what `find_overlap` finds."""
+
+    @classmethod
+    def of(cls, questions: Sequence[Question]) -> "Seen":
+        return cls(letters_of(questions))
+
+    def __or__(self, other: Any) -> "Seen":
+        return Seen(self.union(other))
+
+    def holds(self, questions: Sequence[Question], exactly: bool = False) -> list[bool]:
+        texts = letters_of(questions)
+        found = self - {""} if exactly else _recurring(texts, self)
+        return [text in found for text in texts]
+
+    def to_bytes(self) -> bytes:
+        return gzip.compress("\n".join([_RECORD, *sorted(self)]).encode(), 6, mtime=0)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Seen":
+        try:
+            version, *texts = gzip.decompress(content).decode().split("\n")
+        except (OSError, EOFError, ValueError, zlib.error):
+            version = ""
+        if version != _RECORD:
+            raise DamagedError("The record of the training data is damaged, or of a later release.")
+        return cls(texts)
+
+
+def letters_of(questions: Sequence[Question]) -> list[str]:
+    return list(map(functools.cache(_letters), compared_texts(questions)))
+
+
 def compared_texts(questions: Sequence[Question]) -> list[Dialogue]:
     """Each question's dialogue. With no passage, the question and its options stand in for one."""
     return [
@@ -44,51 +83,41 @@ def compared_texts(questions: Sequence[Question]) -> list[Dialogue]:
 
 
 def without_recurring(questions: Sequence[Question], others: Sequence[Question]) -> list[Question]:
-    pairs = zip(questions, recur(questions, others), strict=True)
+    pairs = zip(questions, Seen.of(others).holds(questions), strict=True)
     return [question for question, recurs in pairs if not recurs]
-
-
-def recur(questions: Sequence[Question], others: Sequence[Question]) -> list[bool]:
-    texts = compared_texts(questions)
-    recurring = {match.dialogue for match in find_overlap(texts, compared_texts(others))}
-    return [text in recurring for text in texts]
 
 
 def find_overlap(dialogues: Iterable[Dialogue], others: Iterable[Dialogue]) -> list[Match]:
     """One match for each of `dialogues` that recurs among `others`, in order."""
     ours = {each: _letters(each) for each in dict.fromkeys(dialogues)}
-    theirs: dict[str, Dialogue] = {}
-    for each in dict.fromkeys(others):
-        theirs.setdefault(_letters(each), each)
-    theirs.pop("", None)
+    theirs = {_letters(each): each for each in reversed(dict.fromkeys(others))}
+    found = _recurring(ours.values(), theirs)
+    pairs = ((each, *found[text]) for each, text in ours.items() if text in found)
+    return [Match(each, theirs[other], share, ours[each] == other) for each, share, other in pairs]
+
+
+def _recurring(texts: Iterable[str], others: Iterable[str]) -> dict[str, tuple[float, str]]:
+    """For each that recurs, its similarity and its match."""
+    ours, theirs = sorted(set(texts) - {""}), sorted(set(others) - {""})
     if not ours or not theirs:
-        return []
-    stock = np.union1d(_boilerplate(list(dict.fromkeys(ours.values()))), _boilerplate(list(theirs)))
-    inexact = {each: text for each, text in ours.items() if text not in theirs}
-    found = _reworded(inexact, theirs, lambda text: _own(text, stock))
+        return {}
+    stock = np.union1d(_boilerplate(ours), _boilerplate(theirs))
+    found = {text: (1.0, text) for text in set(ours).intersection(theirs)}
+    found |= _reworded([x for x in ours if x not in found], theirs, lambda x: _own(x, stock))
     # What many texts share may be no boilerplate, but a passage that recurs often.
-    left = {each: t for each, t in inexact.items() if each not in found and _has(t, stock)}
-    stocked = {text: each for text, each in theirs.items() if left and _has(text, stock)}
-    found |= _reworded(left, stocked, str, as_copies=True)
-    return [
-        Match(each, theirs[text], 1.0, exact=True) if text in theirs else found[each]
-        for each, text in ours.items()
-        if text in theirs or each in found
-    ]
+    left = [text for text in ours if text not in found and _has(text, stock)]
+    return found | _reworded(left, (x for x in theirs if _has(x, stock)), str, as_copies=True)
 
 
 def _reworded(
-    ours: Mapping[Dialogue, str],
-    theirs: Mapping[str, Dialogue],
-    compared: Callable[[str], str],
-    as_copies: bool = False,
-) -> dict[Dialogue, Match]:
-    owners = {part: each for text, each in theirs.items() for part in _parts(compared(text))}
+    ours: list[str], theirs: Iterable[str], compared: Callable[[str], str], as_copies: bool = False
+) -> dict[str, tuple[float, str]]:
+    owners = {part: text for text in theirs if ours for part in _parts(compared(text))}
     index, matches = _Index(list(owners)), {}
-    for dialogue, text in ours.items():
+    for text in ours:
         pairs = (index.match(part, as_copies) for part in _parts(compared(text)))
         if best := max(filter(None, pairs), default=None):
-            matches[dialogue] = Match(dialogue, owners[best[1]], best[0], exact=False)
+            matches[text] = best[0], owners[best[1]]
     return matches
 
 

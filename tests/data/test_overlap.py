@@ -7,9 +7,10 @@ import pytest
 
 import dream_jax
 from dream_jax.data import overlap as module
-from dream_jax.data.overlap import find_overlap
+from dream_jax.data.overlap import Seen, find_overlap
+from dream_jax.data.sources import SPLITS
 from dream_jax.data.speakers import parse_turns
-from dream_jax.data.types import Dialogue, Turn
+from dream_jax.data.types import Dialogue, Question, Turn
 from dream_jax.errors import UserError
 from dream_jax.workflows.overlap_report import overlap
 from tests import helpers
@@ -152,6 +153,28 @@ def test_near_copies_all_recur_and_are_not_compared_each_with_each(monkeypatch):
     monkeypatch.setattr(module, "_pieces", lambda text: calls.append(1) or pieces(text))
     assert len(find_overlap(copies[:500], copies[500:])) == 500
     assert len(calls) < 6 * len(copies)
+
+
+def test_a_record_finds_what_the_search_finds():
+    writer = Writer()
+    theirs = writer.new(200)
+    ours = [reworded(each, 0.45, writer.pool, writer.rng) for each in theirs[:60]]
+    ours += [theirs[70], *writer.new(20)]
+    trained, asked = ([Question(d, 0, "?", ("a", "b"), 0, None) for d in x] for x in (theirs, ours))
+    stored = (Seen.of(trained[100:]) | Seen() | Seen.of(trained[:120])).to_bytes()
+    record, found = Seen.from_bytes(stored), pairs(ours, theirs)
+    assert stored == Seen.of(trained).to_bytes() and 10 < len(found) < 60
+    assert record.holds(asked) == [each in found for each in ours]
+    assert record.holds(asked, exactly=True) == [each is theirs[70] for each in ours]
+    assert not any(Seen().holds(asked))
+    with pytest.raises(UserError, match="damaged"):
+        Seen.from_bytes(stored[:-9])
+
+
+def test_dreams_recurring_questions(real_data):
+    train, dev, test = (dream_jax.load_questions(real_data / "dream", x) for x in SPLITS)
+    found = [sum(Seen.of(a).holds(b)) for a, b in ((train, dev), (train, test), (dev, test))]
+    assert [*found, sum(Seen.of(dev + test).holds(train))] == [134, 136, 27, 271]
 
 
 def test_the_command_shows_pairs_writes_ids_and_spares_other_files(sample, tmp_path):
