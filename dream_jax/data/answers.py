@@ -40,17 +40,17 @@ class _Read(NamedTuple):
     labels: dict[str, int]  # The option that it names in each form that it could be in.
 
 
-def decide(rows: Sequence[Written], given: str, notes: set[str]) -> list[int | None]:
-    """Each row's label, or None if it is blank. `given` is the form, if the user has named it."""
-    read = [_read(row) for row in rows if not is_blank(row.value)]
+def decide(rows: Sequence[Written], forms: Sequence[str], notes: set[str]) -> list[int | None]:
+    """Each row's label, or None if it is blank. The user may have named one of the `forms`."""
+    read = [read_one(row) for row in rows if not is_blank(row.value)]
     if read and all(each.text in ("-1", "-1.0") and not each.labels for each in read):
         notes.add("every answer is -1, so none is known")  # As in the test splits on the hub.
         return [None] * len(rows)
-    labels = iter(_labels(read, given, notes))
+    labels = iter(_labels(read, forms, notes))
     return [None if is_blank(row.value) else next(labels) for row in rows]
 
 
-def _read(row: Written) -> _Read:
+def read_one(row: Written) -> _Read:
     answer = row.value
     with located(row.where):
         if isinstance(answer, str) and clean(answer) not in row.options:
@@ -75,19 +75,18 @@ def _read(row: Written) -> _Read:
     )
 
 
-def _labels(read: Sequence[_Read], given: str, notes: set[str]) -> list[int]:
-    forms = [given] if given else list(FORMS)
+def _labels(read: Sequence[_Read], forms: Sequence[str], notes: set[str]) -> list[int]:
     if fitting := [form for form in forms if all(form in each.labels for each in read)]:
         form = _the_only_reading(read, fitting)
-        if form not in ("text", given):
+        if form != "text" and len(forms) > 1:
             notes.add(f"the answers are read as {FORMS[form]}")
         return [each.labels[form] for each in read]
     files = [list(group) for _, group in itertools.groupby(read, lambda each: each.row.file)]
     if len(files) > 1:  # A folder's files may differ.
-        return [label for each in files for label in _labels(each, given, notes)]
+        return [label for each in files for label in _labels(each, forms, notes)]
     # A sheet that people typed may mix these two. A number among them could count from 0 or 1.
     named = [{each.labels[f] for f in ("text", "letter") if f in each.labels} for each in read]
-    if given or any(len(each) != 1 for each in named):
+    if len(forms) == 1 or any(len(each) != 1 for each in named):
         raise _misfit(read, forms)
     notes.add("the answers mix the options' text and letters")
     return [min(each) for each in named]

@@ -9,8 +9,7 @@ import re
 import string
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, time, timedelta
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dream_jax.errors import UserError
@@ -42,7 +41,7 @@ _MARKED = re.compile(
 
 
 class Number(float):
-    """Keeps its spelling, so that an option 12.50 does not become 12.5. Empty if not known."""
+    """Keeps its spelling, so that an option 12.50 does not become 12.5."""
 
     spelling: str
 
@@ -85,7 +84,7 @@ def plain(name: str) -> str:
     return re.sub("[ _-]", "", clean(name).lower())
 
 
-def by_plain_name(row: dict[str, Any]) -> dict[str, Any]:
+def by_plain_name(row: Mapping[str, Any]) -> dict[str, Any]:
     return {plain(name): value for name, value in row.items()}
 
 
@@ -103,11 +102,6 @@ def is_blank(value: Any) -> bool:
 
 
 def text_of(value: Any, field: str) -> str:
-    if isinstance(value, date | time | timedelta) or (type(value) is Number and not str(value)):
-        raise UserError(
-            f"'{field}' is stored as a date, a time or a formatted number, and not as it is "
-            "shown. Save the sheet as CSV UTF-8."
-        )
     if isinstance(value, bool) or not isinstance(value, str | int | float | None):
         raise UserError(f"'{field}' must be text, not {type(value).__name__}. Put it in quotes.")
     text = "" if is_blank(value) else clean(str(value))
@@ -170,16 +164,32 @@ def parse_options(value: Any) -> tuple[tuple[str, ...], Sequence[str]]:
             raise UserError("each option needs a label of its own.")
         return options, own
     marks, bare = zip(*map(_split_mark, options), strict=True)
-    is_lettered = marks == tuple(string.ascii_uppercase[: len(options)])
-    is_numbered = marks == tuple(str(n + 1) for n in range(len(options)))
     # The same words after each number are a day of the month, as in "1. Mai".
-    if is_lettered or (is_numbered and len(set(bare)) == len(bare)):
+    if _in_order(marks) and (marks[0] == "A" or len(set(bare)) == len(bare)):
         return bare, marks
     return options, ()
 
 
+def _split_cell(text: str) -> tuple[list[str], list[str]]:
+    """From "(A) tea (B) milk". Nothing, unless the marks are alike and run in order, once each."""
+    if not (first := re.match(r"([(\[]?)([Aa1])( ?[.:)\]])", text)):
+        return [], []
+    kind = {"A": "[A-Z]", "a": "[a-z]", "1": r"\d\d?"}[first[2]]
+    mark = rf"(?:^|[,;|]? ){re.escape(first[1])}({kind}){re.escape(first[3])}(?=.)(?<!\d[.:](?=\d))"
+    before, *parts = re.split(mark, text)
+    marks = [each.upper() for each in parts[::2]]
+    return (parts[1::2], marks) if _in_order(marks) and not before else ([], [])
+
+
+def _in_order(marks: Sequence[str]) -> bool:
+    numbers = [str(n + 1) for n in range(len(marks))]
+    return list(marks) in (numbers, list(string.ascii_uppercase[: len(marks)]))
+
+
 def _texts_and_labels(value: Any) -> tuple[Any, Any]:
-    """From a record for each option, a list of each, or {"A": "Tea.", "B": "Milk."}."""
+    """From one text, a record for each option, a list of each, or {"A": "Tea.", "B": "Milk."}."""
+    if isinstance(value, str):
+        return _split_cell(clean(value))
     if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
         value = {key: [by_plain_name(each).get(key) for each in value] for key in ("text", "label")}
     if not isinstance(value, dict):

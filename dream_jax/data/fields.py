@@ -64,27 +64,33 @@ class Reading(NamedTuple):
 
     answers: str = ""  # Their form. Empty leaves it to the file.
     fields: tuple[tuple[str, str], ...] = ()  # A field, and its column. Empty is "none".
+    shares: tuple[tuple[str, float], ...] = ()  # Of one file's dialogues, for dev and test.
 
     def updated(self, options: Iterable[tuple[str, str]]) -> "Reading":
-        """Each option is `answers` or a field, with its value. Only `choice` may have several."""
-        answers = self.answers
+        """Each is `answers`, a split or a field, with its value. Only `choice` may have several."""
+        answers, shares = self.answers, dict(self.shares)
         given: list[tuple[str, str]] = []
         for key, value in options:
             if key == "answers":
                 if value not in FORMS:
                     raise unknown_name("form of answers", value, FORMS)
                 answers = value
+            elif key in ("dev", "test"):
+                if not re.fullmatch(r"0?\.\d{1,4}", value) or not float(value):
+                    raise UserError(f"{key}={value} must be a share between 0 and 1, such as 0.15.")
+                shares[key] = float(value)
             elif key not in _NAMES:
-                raise unknown_name("field", key, ("answers", *_NAMES))
+                raise unknown_name("field", key, ("answers", "dev", "test", *_NAMES))
             elif key != "choice" and key in dict(given):
                 raise UserError(f"The field '{key}' is given two columns. Name one.")
             else:
                 given.append((key, value))
         kept = (pair for pair in self.fields if pair[0] not in dict(given))
-        return Reading(answers, (*kept, *given))
+        return Reading(answers, (*kept, *given), tuple(sorted(shares.items())))
 
     def added_to(self, name: object) -> str:
-        options = [("answers", self.answers), *self.fields] if self.answers else self.fields
+        form = [("answers", self.answers)] if self.answers else []
+        options = [*form, *self.fields, *self.shares]
         return f"{name}?{urllib.parse.urlencode(options)}" if options else str(name)
 
     def field_of(self, column: str) -> str:
@@ -154,7 +160,7 @@ def _option_columns(names: list[str]) -> list[str]:
     found = sorted(
         (int(match[1]) if match[1].isdecimal() else string.ascii_lowercase.index(match[1]), name)
         for name in names
-        if name != "answers" and (match := _OPTION.fullmatch(name)) and name not in _FIELD_OF
+        if (match := _OPTION.fullmatch(name)) and name not in _FIELD_OF
     )
     numbers = [number for number, _ in found]
     is_run = any(numbers == list(range(first, first + len(found))) for first in (0, 1))

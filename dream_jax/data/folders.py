@@ -15,19 +15,31 @@ from dream_jax.storage import files
 
 SUFFIXES = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".xlsx", ".parquet")
 
-_NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
+_NAMES = {"train": "train|training", "dev": "dev|val|valid|validation", "test": "tests?|testing"}
 _SHARD = r"-(?P<index>\d{1,9})-of-(?P<count>\d{1,9})(?:-\w+)?"
 _TYPE_LETTERS = "mslac"  # Matching, summary, logic, arithmetic and commonsense.
 
 
-def entries(folder: epath.Path, split: str) -> list[epath.Path]:
-    """`dev.csv`, Hugging Face's `validation-00000-of-00001.parquet`, or RACE's folder `dev`."""
-    name = re.compile(rf"({_NAMES[split]})({_SHARD})?", re.IGNORECASE)
-    found = sorted(
-        path
-        for path in folder.iterdir()
-        if name.fullmatch(path.stem) and (path.suffix.lower() in SUFFIXES or path.is_dir())
+def splits_in(name: str) -> list[str]:
+    """The splits whose names stand as words in this one, as dev does in `val.it`."""
+    words = re.findall("[a-z]+", name.lower())
+    return [s for s, names in _NAMES.items() if any(re.fullmatch(names, each) for each in words)]
+
+
+def _like(folder: epath.Path, split: str) -> list[epath.Path]:
+    paths = (path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$")))
+    named = (
+        path for path in paths if splits_in(path.stem) == [split] and "labels" not in path.stem
     )
+    return [path for path in named if path.suffix.lower() in SUFFIXES or path.is_dir()]
+
+
+def entries(folder: epath.Path, split: str) -> list[epath.Path]:
+    """`dev.csv`, Hugging Face's `validation-00000-of-00001.parquet`, or RACE's folder `dev`.
+    Failing those, any file with such a word in its name."""
+    like, exact = _like(folder, split), re.compile(rf"(?i)({_NAMES[split]})({_SHARD})?")
+    found = [path for path in like if exact.fullmatch(path.stem)]
+    found = found or [path for path in like if not path.is_dir()]
     # A workbook often lies beside its own export.
     return [path for path in found if path.suffix.lower() != ".xlsx"] or found
 
@@ -41,19 +53,13 @@ def labels_beside(path: epath.Path) -> list[str]:
 
 def split_files(folder: epath.Path, split: str) -> list[epath.Path]:
     found = entries(folder, split)
-    like = re.compile(rf"({_NAMES[split]})(?![a-z]|.labels)", re.IGNORECASE)
-    others = sorted(
-        path
-        for path in folder.iterdir()
-        if like.match(path.name) and path.suffix.lower() in SUFFIXES and path not in found
-    )
     if not found:
         raise UserError(
             f"{folder} has no {split} split. Add a file named {split} and one of "
             f"{', '.join(SUFFIXES)}, or name one file with --data."
         )
     _check_one_export(found, folder)
-    if others:
+    if others := [path for path in _like(folder, split) if path not in found and not path.is_dir()]:
         note(f"{folder}: the {split} split is {_shown(found)}, without {_shown(others)}.")
     return [path for entry in found for path in _files_under(entry)]
 
@@ -82,7 +88,7 @@ def _check_one_export(paths: Sequence[epath.Path], folder: epath.Path) -> None:
     if len(indices) < len(paths) or len(kinds) > 1:
         raise UserError(
             f"{folder} has {_shown(paths)}, which are more than one export of the same "
-            "questions by their names. Keep one."
+            "split by their names. Keep one, or put parts in a folder with the split's name."
         )
     ((_, count),) = kinds
     first = int(0 not in indices and count in indices)  # Some tools count from 1.

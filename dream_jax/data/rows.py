@@ -29,12 +29,13 @@ def to_questions(
     if not reader.questions:
         raise UserError(f"{name} holds no questions.")
     written = _with_labels(reader.written, labels, name) if labels else reader.written
-    decided = answers.decide(written, reading.answers, reader.notes)
+    forms = [reading.answers] if reading.answers else list(answers.FORMS)
+    decided = answers.decide(written, forms, reader.notes)
     columns = dict.fromkeys(column for each in reader.questions for column in each.extra)
     if others := [column for column in columns if plain(column) not in ("id", "documentid")]:
         is_unanswered = written[0].options and all(is_blank(each.value) for each in written)
         cure = " (--field=answer=COLUMN names the answer)" if is_unanswered else ""
-        reader.notes.add(f"only plug-ins read these columns: {listed(others)}{cure}")
+        reader.notes.add(f"only plug-ins and --group_by read these columns: {listed(others)}{cure}")
     for each in sorted(reader.notes):
         note(f"{name}: {each}.")
     return [dataclasses.replace(q, label=n) for q, n in zip(reader.questions, decided, strict=True)]

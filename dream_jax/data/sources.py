@@ -1,6 +1,8 @@
 """What `--data` may name: the sample, DREAM, a folder of splits or one file."""
 
 import dataclasses
+import hashlib
+import math
 import os
 import re
 import urllib.parse
@@ -10,7 +12,7 @@ from pathlib import Path
 from etils import epath
 
 from dream_jax.console import note
-from dream_jax.data import folders, overlap
+from dream_jax.data import cells, folders, overlap
 from dream_jax.data.cells import MAX_FILE_BYTES, Row
 from dream_jax.data.fields import Reading
 from dream_jax.data.formats import json_files, tables
@@ -50,16 +52,18 @@ def _built_in(data: files.PathLike) -> str:
         note(f"'{name}' is read as the built-in set, since the folder {path} holds no split.")
     if reading != Reading():
         raise UserError(
-            f"--answers and --field apply to --data, and '{name}' needs neither. For other data, "
-            "add them to its name, as in quiz.csv?answers=letter."
+            f"--answers and --field apply to --data, and '{name}' needs neither, nor any shares. "
+            "For other data, add them to its name, as in quiz.csv?answers=letter."
         )
     return name
 
 
 def data_path(data: files.PathLike) -> epath.Path:
-    name, _ = split_options(data)
+    name, reading = split_options(data)
     if not (path := files.as_path(SAMPLE if _built_in(data) == "sample" else name)).exists():
         raise UserError(f"There is no data at '{name}'. Name a file, a folder, sample or dream.")
+    if reading.shares and path.is_dir():
+        raise UserError(f"{path} is a folder, and only one file can be split by shares.")
     return path
 
 
@@ -72,7 +76,7 @@ def data_name(data: Data) -> str:
 
 
 def available_splits(data: Data) -> list[str]:
-    """One file has none."""
+    """One file has none, unless its name gives shares."""
     if isinstance(data, Mapping):
         if unknown := [name for name in data if name not in SPLITS]:
             raise unknown_name("split", unknown[0], SPLITS)
@@ -82,6 +86,8 @@ def available_splits(data: Data) -> list[str]:
     if data_name(data) == "dream":
         return list(SPLITS)
     path = data_path(data)
+    if shares := dict(split_options(data)[1].shares):
+        return ["train", *shares]
     return [split for split in SPLITS if path.is_dir() and folders.entries(path, split)]
 
 
@@ -113,6 +119,8 @@ def load_with_bare(data: Data, split: str) -> list[Question]:
         return to_questions([untyped], Reading("text"), "DREAM")
     path = data_path(data)
     _, reading = split_options(data)
+    if split == "test" or reading.shares:  # The others are defaults, which ask for a whole file.
+        check_split(data, split)
     paths = folders.split_files(path, split) if path.is_dir() else [path]
     for each in paths:
         if each.suffix.lower() not in folders.SUFFIXES:
@@ -127,7 +135,38 @@ def load_with_bare(data: Data, split: str) -> list[Question]:
             )
     name = str(paths[0]) if len(paths) == 1 else f"{path} ({split})"
     rows = (read_rows(each, reading.field_of) for each in paths)
-    return to_questions(rows, reading, name, folders.labels_beside(paths[0]))
+    questions = to_questions(rows, reading, name, folders.labels_beside(paths[0]))
+    return _share(questions, dict(reading.shares), split, name) if reading.shares else questions
+
+
+def check_split(data: files.PathLike, split: str) -> None:
+    """One file, whole, is what trains, or else the split that its name says."""
+    name, reading = split_options(data)
+    path = files.as_path(name)
+    own = dict(reading.shares) or folders.splits_in(path.stem)
+    if (
+        path.suffix.lower() in folders.SUFFIXES
+        and split not in ("train", *own)
+        and not path.is_dir()
+    ):
+        raise UserError(
+            f"{data} is one file, with no {split} split. Leave out --split to read all of it, or "
+            f"divide it by dialogue, as in '{name}?dev=0.15&test=0.15'."
+        )
+
+
+def _share(questions: list[Question], shares: dict[str, float], split: str, name: str) -> list:
+    """By a hash of what is said, so copies stay together and the rows' order does not matter."""
+    lots = [hashlib.sha256(each.encode()).digest() for each in overlap.letters_of(questions)]
+    drawn = sorted({lot for lot, each in zip(lots, questions, strict=True) if not each.is_bare})
+    dev, test = (math.ceil(round(shares.get(each, 0) * len(drawn), 6)) for each in ("dev", "test"))
+    if dev + test >= len(drawn):
+        raise UserError(
+            f"{name} has {len(drawn)} dialogues, so these shares leave none to train on."
+        )
+    # From opposite ends, so that neither share bears on the other split.
+    homes = dict.fromkeys(drawn[:test], "test") | dict.fromkeys(drawn[::-1][:dev], "dev")
+    return [q for q, lot in zip(questions, lots, strict=True) if homes.get(lot, "train") == split]
 
 
 def dev_questions(data: Data) -> list[Question]:
@@ -147,7 +186,7 @@ def seen(data: Data, split: str, questions: Sequence[Question]) -> list[bool] | 
     if split == "train" or "train" not in available_splits(data):
         return None
     try:
-        return overlap.recur(questions, load_with_bare(data, "train"))
+        return overlap.Seen.of(load_with_bare(data, "train")).holds(questions)
     except UserError as error:  # The split that is scored is whole, so its accuracy stands.
         note(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
         return None
@@ -163,6 +202,15 @@ def load_annotations(data: files.PathLike, split: str) -> Annotations:
         return [{k: x for k, x in zip(keys, kinds, strict=True) if x} for kinds in annotators]
     paths = [data_path(data) / "annotation" / name for name in folders.annotation_names(split)]
     return [folders.read_annotation(path) for path in paths if path.exists()]
+
+
+def column_values(questions: Sequence[Question], column: str) -> list[str]:
+    """Each question's text in one of its file's other columns. A blank is empty."""
+    names = dict.fromkeys(name for each in questions for name in each.extra)
+    if cells.plain(column) not in map(cells.plain, names):
+        raise UserError(f"The data has no column '{column}'. Its own are: {cells.listed(names)}.")
+    values = (cells.by_plain_name(each.extra).get(cells.plain(column), "") for each in questions)
+    return [cells.clean(", ".join(map(str, x)) if isinstance(x, list) else str(x)) for x in values]
 
 
 def require_answers(questions: Sequence[Question], data: files.PathLike, cure: str) -> None:

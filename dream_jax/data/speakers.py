@@ -27,9 +27,11 @@ _HEADING = re.compile(
     r"|price|reason|subject|tel|time|tip|title|total|update|warning|website|first|second|third"
     r"|one|two|three|(?:step|day|rule|tip|option|part) \w+"
     r"|edit(?: ?\d+)?|source|background|summary|introduction|conclusions?|methods?|results?"
-    r"|(?:dis)?advantages|benefits|drawbacks|pros|cons|ingredients|directions|moral|[\d .]+",
+    r"|(?:dis)?advantages|benefits|drawbacks|pros|cons|ingredients|directions|moral|[\d .]+"
+    r"|.+ (?:an?|and|at|for|in|of|on|the|to|with) .+",
     re.IGNORECASE,
 )
+_TITLE = re.compile(r"[A-Z]\w* [a-z]|\w{3,}ing\b|(?:[^ :]+ ){2}[^ :]")  # Opens a lone line.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +76,8 @@ def could_interrupt(speaker: str) -> bool:
 def parse_turns(lines: Sequence[str]) -> tuple[Turn, ...]:
     """Splits `Speaker: text` lines. A speaker's first spelling holds for `Ann` and `ANN` alike.
 
-    One colon proves little, so the dialogue decides as a whole. It has speakers if most lines
-    have a label, if a label recurs, or if one is among the usual ones.
+    One colon proves little, so the dialogue decides as a whole. It has speakers if a label recurs,
+    if one is among the usual ones, or if most lines have one and not all are headings.
     """
     spelling: dict[str, str] = {}
     turns = tuple(
@@ -83,7 +85,10 @@ def parse_turns(lines: Sequence[str]) -> tuple[Turn, ...]:
         for turn in map(split_label, lines)
     )
     labels = Counter(turn.speaker for turn in turns if turn.speaker)
-    if 2 * labels.total() > len(lines) or any(n > 1 or s in GENDERS for s, n in labels.items()):
+    is_titled = len(lines) == 1 and _TITLE.match(lines[0])
+    has_name = any(could_interrupt(each) or each.isdecimal() for each in labels) and not is_titled
+    is_talk = has_name and 2 * labels.total() > len(lines)
+    if is_talk or any(n > 1 or speaker in GENDERS for speaker, n in labels.items()):
         return turns
     return tuple(Turn("", line) for line in lines)
 

@@ -29,10 +29,15 @@ def define(split: bool = True, lists: bool = False) -> None:
 
 
 def _settle() -> None:
-    """Makes each name of --data hold --answers and --field too."""
+    """Makes each name of --data hold --answers and --field too. One file ignores no --split."""
     if FLAGS.data and (FLAGS.answers or FLAGS.field):
         names = list(map(_with_options, _values("data")))
         FLAGS["data"].value = names if isinstance(FLAGS.data, list) else names[0]
+    if FLAGS.data and "split" in FLAGS and FLAGS["split"].present and len(_values("data")) == 1:
+        from dream_jax.data.sources import check_split
+
+        for split in _values("split"):
+            check_split(_values("data")[0], split)
 
 
 def _values(flag: str) -> list[str]:

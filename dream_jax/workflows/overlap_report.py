@@ -21,6 +21,8 @@ def overlap(
     questions = sources.load_with_bare(data, split)
     own_split = split if sources.available_splits(data) else None
     names = sources.available_splits(against)
+    if against_split:
+        sources.check_split(against, against_split)
     if names and against_split:
         names = [against_split]
     elif names and sources.data_name(data) == sources.data_name(against):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dream_jax import Question, UserError, load_questions
+from dream_jax import Question, Turn, UserError, load_questions
 from dream_jax.data.types import data_hash
 from tests.data import forms
 
@@ -53,6 +53,9 @@ def test_labels(name, tmp_path, capsys):
         (["1. four", "2. six", "3. eight"], 2),
         (["four", "six", "eight", None], "B) six"),
         ({"A": "four", "B": "six", "C": "eight", "D": " "}, "B"),
+        ("(A) four (B) six (C) eight", "B"),
+        ("a ) four , b ) six , c ) eight", "b"),
+        ("1. four\n2. six\n3. eight", "six"),
     ],
 )
 def test_marks_and_blank_last_options_are_left_out(options, answer, tmp_path):
@@ -75,6 +78,29 @@ def test_marks_and_blank_last_options_are_left_out(options, answer, tmp_path):
 )
 def test_what_only_looks_like_a_mark_stays(options, tmp_path):
     assert read(tmp_path, "a.jsonl", row(choices=options))[0].options == options
+
+
+@pytest.mark.parametrize(
+    "cell", ["(A) x (C) y", "(A) x (B) y (C) both (A) and (B)", "x or y", "1.5 2.5"]
+)
+def test_options_in_one_cell_need_marks_that_run_in_order(cell, tmp_path):
+    with pytest.raises(UserError, match="must be a list of 2 to 26"):
+        read(tmp_path, "a.jsonl", row(choices=cell))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Baking at home: Warm the oven. Then: weigh the flour."],
+        ["Home baking: Warm the oven."],
+        ["A Day Out: We took the train."],
+        ["Ingredients: two eggs", "Tips for cooks: beat them"],
+    ],
+)
+def test_a_heading_is_no_speaker(lines):
+    assert Question.from_text(lines, "Why?", WAYS).dialogue.turns == tuple(
+        Turn("", x) for x in lines
+    )
 
 
 TURNS = {

@@ -148,7 +148,7 @@ def test_a_missing_field_needs_the_users_word(field, column, tmp_path, capsys):
     with pytest.raises(UserError, match=f"pass --field={field}= if there is none"):
         forms.load(tmp_path, [row])
     forms.load(tmp_path, [row], options=f"?{field}=")
-    assert "only plug-ins read these columns: 'other'" in capsys.readouterr().err
+    assert "read these columns: 'other'" in capsys.readouterr().err
 
 
 def test_options_follow_a_name_but_a_real_name_comes_first(tmp_path, monkeypatch):

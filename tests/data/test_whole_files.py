@@ -9,6 +9,7 @@ import pytest
 
 from dream_jax import UserError, load_questions
 from dream_jax.data.formats import parquet
+from dream_jax.data.sources import available_splits
 from tests.data import forms
 
 ROW = {"dialogue": ["M: Hi."], "question": "Which?", "choice": ["x", "y"], "answer": "x"}
@@ -113,3 +114,17 @@ def test_parquet_is_measured_in_every_encoding(encoding, tmp_path, monkeypatch):
         monkeypatch.setattr(parquet, limit, value)
         with pytest.raises(UserError, match=f"unpacks to over the limit of {value:,}"):
             load_questions(tmp_path / "a.parquet")
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [("tests.jsonl", "test"), ("val.it.jsonl", "dev"), ("ARC-Easy-Train.json", "train")],
+)
+def test_a_split_is_found_by_a_word_of_its_name(name, split, tmp_path):
+    for each in (name, "contest.json", "train_and_dev.json", "dev_labels.txt"):
+        forms.write(tmp_path / each, [ROW])
+    assert available_splits(tmp_path) == [split] and len(load_questions(tmp_path, split)) == 1
+    forms.write(tmp_path / f"{split}.zh.json", [ROW])
+    if name != "tests.jsonl":
+        with pytest.raises(UserError, match="Keep one"):
+            load_questions(tmp_path, split)

@@ -19,7 +19,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def values(text: str, name: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value and its line. JSON has one, and JSON Lines has many."""
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=Number)
     line, start, end = 1, 0, 0
@@ -45,7 +45,7 @@ def _is_dream_entry(value: Any) -> bool:
 
 
 def rows(text: str, name: str) -> Iterator[Row]:
-    for line, value in _values(text, name):
+    for line, value in values(text, name):
         if isinstance(value, list) and not _is_dream_entry(value):
             yield from (_row(each, f"{name}, record {n}") for n, each in enumerate(value, start=1))
         else:

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -41,9 +42,8 @@ def rows_under_header(table: Iterable[tuple[str, list[Any]]]) -> Iterator[Row]:
         if not header:
             header = list(map(str, cells))
             # Spaces keep apart the columns that share a name, so that neither is silently lost.
-            names = [
-                name + " " * header[:n].count(name) if name else "" for n, name in enumerate(header)
-            ]
+            repeats: dict[str, Iterator[int]] = defaultdict(itertools.count)
+            names = [name and name + " " * next(repeats[name]) for name in header]
         # A header comes again where two exports were joined.
         if cells in (header, ["```"]) or all(map(is_blank, cells)):
             continue
