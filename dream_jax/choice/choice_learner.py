@@ -25,7 +25,7 @@ from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
 from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner, Values
+from dream_jax.nn.learner import Batch, Learner, Pass, Values
 from dream_jax.nn.parameters import Blueprint, Params
 from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import PairPrompter, Prompter
@@ -211,6 +211,7 @@ class ChoiceLearner(Learner):
         if self.config.plugins:  # Only they read a layer's parameters by name.
             params = stacks.by_layer(params)
         marks_BTD = sum(self._mark_vectors(params, name)[batch[name]] for name in self.fields)
+        marks_BTD += batch.get("offset_BTD", 0)
         recompute = self._recomputes(*token_BT.shape)
         # A pair's second text is the question and the option, less any classification token.
         segment_BT = (batch["part"] >= PARTS.index("question")) & (batch["position"] > 0)
@@ -271,13 +272,20 @@ class ChoiceLearner(Learner):
         return self.forward(params, batch, Dropout(), every_token=False).score_BT
 
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
+        return self.run(params, batch, dropout, None).losses
+
+    def run(
+        self, params: Params, batch: Batch, dropout: Dropout, offset_BTD: jax.Array | None
+    ) -> Pass:
+        if offset_BTD is not None:
+            batch = batch | {"offset_BTD": offset_BTD}
         table_trains = "tokens" not in self.frozen or bool(self.grown)
         every_token = self._loses_log_probs or (self._scores_log_probs and table_trains)
         outputs = self.forward(params, batch, dropout, every_token)
         totals = {name: term.total(outputs, self.config) for name, (_, term) in self.terms.items()}
         loss = sum((self.terms[name][0] * total for name, total in totals.items()), jnp.zeros(()))
         counts = {"accuracy": outputs.right_answers(), "asked": batch["target"].sum()}
-        return {"loss": loss, **totals, **counts}
+        return Pass({"loss": loss, **totals, **counts}, outputs)
 
     def denominator(self, batch: Batch) -> jax.Array:
         """A text with no questions counts as one."""

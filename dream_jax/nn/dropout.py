@@ -33,6 +33,11 @@ class Dropout:
             return self
         return Dropout(_mix(self.key_B + np.uint32((site + 1) * 0x9E3779B9 % 2**32)))
 
+    def redrawn(self, draw: int) -> "Dropout":
+        """Other masks for the same step. Draw 0 is this one."""
+        keys = (self.key_B, self.step_key)
+        return Dropout(*(Dropout(key).at(-1 - draw).key_B for key in keys)) if draw else self
+
     def of_table(self, table: jax.Array, rate: float, site: int) -> jax.Array:
         """One mask for a whole step."""
         return Dropout(self.step_key).at(site)(table[None], rate)[0]

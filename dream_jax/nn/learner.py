@@ -9,12 +9,18 @@ import numpy as np
 
 from dream_jax.config import Config
 from dream_jax.data.types import Question
+from dream_jax.errors import UserError
 from dream_jax.nn.batches import Examples
 from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import Params
 
 Batch = dict[str, jax.Array]
 Values = Iterable[tuple[str, np.ndarray]]  # Parameters on the host, one at a time, by name.
+
+
+class Pass(NamedTuple):
+    losses: dict[str, jax.Array]
+    outputs: Any = None  # A transformer's `Outputs`.
 
 
 class Learner(Protocol):
@@ -68,6 +74,14 @@ class Learner(Protocol):
     @abstractmethod
     def losses(self, params: Params, batch: Batch, dropout: Dropout) -> dict[str, jax.Array]:
         """`loss` and any other metrics, each summed over the batch's questions."""
+
+    def run(
+        self, params: Params, batch: Batch, dropout: Dropout, offset_BTD: jax.Array | None
+    ) -> Pass:
+        """For an objective, which may want more than the losses."""
+        if offset_BTD is not None:
+            raise UserError(f"{self.config.system} takes no offset on its embeddings.")
+        return Pass(self.losses(params, batch, dropout))
 
     def denominator(self, batch: Batch) -> jax.Array:
         """How many questions a step's losses are the sums of, over all of its micro-batches."""

@@ -5,7 +5,7 @@ compiled steps see stacks. Checkpoints, exports and plug-ins get each layer's ow
 """
 
 import re
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import jax
@@ -83,4 +83,14 @@ def stacked(values: MutableMapping[str, Any], like: Mapping[str, Any]) -> dict[s
         if is_stack(name)
         else values.pop(name)
         for name, abstract in like.items()
+    }
+
+
+def joined(values: Mapping[str, jax.Array], names: Iterable[str]) -> dict[str, jax.Array]:
+    """Undoes `by_layer`, inside a step."""
+    return {
+        name: jnp.stack([values[each] for each in members(name)])
+        if is_stack(name)
+        else values[name]
+        for name in names
     }

@@ -24,7 +24,8 @@ from dream_jax.nn.parameters import Params
 from dream_jax.nn.placement import ROW_AXES
 from dream_jax.training import sharding
 from dream_jax.training.chips import compiler_options
-from dream_jax.training.optimizer import update_direction
+from dream_jax.training.objectives import Model, objective_of
+from dream_jax.training.optimizer import optimizer_of
 from dream_jax.training.programs import Programs
 
 Metrics = dict[str, jax.Array]
@@ -61,7 +62,8 @@ class Engine:
         self.device = self.mesh.devices.flat[0]
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self._by_rows = NamedSharding(self.mesh, PartitionSpec(None, ROW_AXES))
-        self._direction = update_direction(self.config)
+        self._objective = objective_of(learner.config)
+        self._init_optimizer = optimizer_of(learner.config, self.config.learning_rate).init
         self._row_devices = sharding.row_devices(self.mesh)
 
         self._shapes = dict(learner.shapes)
@@ -76,12 +78,17 @@ class Engine:
             name: self._sharded(name, jax.ShapeDtypeStruct(self._shapes[name], np.float32))
             for name in sorted(self._shapes.keys() - self._frozen)
         }
-        optimizer = jax.tree.map_with_path(
-            lambda path, leaf: (
-                params[path[-1].key] if leaf.ndim else leaf.update(sharding=self.replicated)
-            ),
-            jax.eval_shape(self._direction.init, params),
-        )
+        named = params | stacks.by_layer(params)
+
+        def beside_its_parameter(path: tuple, leaf: Any) -> Any:
+            owners = (named.get(getattr(key, "key", "")) for key in path)
+            alike = (
+                each.sharding for each in owners if each is not None and each.shape == leaf.shape
+            )
+            return leaf.update(sharding=next(alike, self.replicated))
+
+        optimizer = jax.eval_shape(self._init_optimizer, params)
+        optimizer = jax.tree.map_with_path(beside_its_parameter, optimizer)
         self.abstract_state = State(params, optimizer)
         self._state_shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
 
@@ -145,7 +152,7 @@ class Engine:
         return self.placed(self.learner.initial_values(frozen_only))
 
     def new_state(self, params: Params) -> State:
-        init = jax.jit(self._direction.init, out_shardings=self._state_shardings.optimizer)
+        init = jax.jit(self._init_optimizer, out_shardings=self._state_shardings.optimizer)
         return State(params, init(params))
 
     def _grid(self, plan: BatchPlan, accumulation: int) -> tuple[int, int]:
@@ -223,7 +230,8 @@ class Engine:
 
         def loss(params: Params, micro: Batch, key_B: jax.Array) -> tuple[jax.Array, Metrics]:
             dropout = Dropout(key_B, jax.random.bits(step_key, (1,)))
-            sums = self.learner.losses(params | frozen, micro, dropout)
+            model = Model(self.learner, params, frozen, micro, dropout)
+            sums = self._objective(model, self.learner.config)
             means = {name: total / questions for name, total in sums.items()}
             return means["loss"], means
 
@@ -256,8 +264,9 @@ class Engine:
             norm = _norm(grads)
             if self.config.clip_norm:
                 grads = optax.tree.scale(jnp.minimum(1, self.config.clip_norm / norm), grads)
-            direction, optimizer = self._direction.update(grads, state.optimizer, state.params)
-            params = optax.tree.add_scale(state.params, -learning_rate, direction)
+            update = optimizer_of(self.learner.config, learning_rate).update
+            updates, optimizer = update(grads, state.optimizer, state.params)
+            params = optax.tree.add(state.params, updates)
         metrics |= {"gradient_norm": norm, **self.learner.work(batch)}
         return State(params, optimizer), metrics
 

@@ -1,14 +1,17 @@
-"""The optimiser and its learning-rate schedule."""
+"""The table of optimisers, and the learning-rate schedule."""
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import optax
 
-from dream_jax.config import TrainConfig
+from dream_jax.config import Config, TrainConfig
+from dream_jax.errors import unknown_name
+from dream_jax.nn import stacks
 from dream_jax.nn.parameters import Params
-from dream_jax.nn.stacks import is_stack
 
 _BLOCK = 4096
 
@@ -36,14 +39,36 @@ def _shares_of_peak(name: str, warmup: int, horizon: int, block: int) -> list[fl
     return np.asarray(schedule(block * _BLOCK + np.arange(_BLOCK))).tolist()
 
 
-def update_direction(config: TrainConfig) -> optax.GradientTransformation:
-    """Gives what to subtract from the parameters, at a learning rate of 1."""
-    scalings = {"adamw": optax.scale_by_adam, "adamax": optax.scale_by_adamax}
-    return optax.chain(
-        scalings.get(config.optimizer, optax.identity)(),
-        optax.add_decayed_weights(config.weight_decay, mask=_matrices),
-    )
+def _decay(config: Config) -> dict[str, Any]:
+    """Only matrices decay."""
+
+    def matrices(params: Params) -> dict[str, bool]:
+        return {name: x.ndim > (2 if stacks.is_stack(name) else 1) for name, x in params.items()}
+
+    return {"weight_decay": config.train.weight_decay, "mask": matrices}
 
 
-def _matrices(params: Params) -> dict[str, bool]:
-    return {name: x.ndim > (2 if is_stack(name) else 1) for name, x in params.items()}
+# Each is made inside the step, from the config and that step's rate.
+OPTIMIZERS: dict[str, Callable[[Config, Any], optax.GradientTransformation]] = {
+    "adamw": lambda config, rate: optax.adamw(rate, **_decay(config)),
+    "adamax": lambda config, rate: optax.adamaxw(rate, **_decay(config)),
+    "sgd": lambda config, rate: optax.chain(
+        optax.add_decayed_weights(**_decay(config)), optax.sgd(rate)
+    ),
+}
+
+
+def optimizer_of(config: Config, rate: Any) -> optax.GradientTransformation:
+    """Ours treat each number alone, and so can take whole stacks. A plug-in's gets each layer."""
+    name, added = config.train.optimizer, config.added("optimizers")
+    if name not in OPTIMIZERS | added:
+        raise unknown_name("train.optimizer", name, OPTIMIZERS | added)
+    if name not in added:
+        return OPTIMIZERS[name](config, rate)
+    theirs = added[name](config, rate)
+
+    def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple:
+        updates, state = theirs.update(stacks.by_layer(grads), state, stacks.by_layer(params))
+        return stacks.joined(updates, grads), state
+
+    return optax.GradientTransformation(lambda params: theirs.init(stacks.by_layer(params)), update)

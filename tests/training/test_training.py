@@ -12,7 +12,7 @@ from dream_jax.data.types import accuracy
 from dream_jax.errors import UserError
 from dream_jax.storage.runs import Run, find_checkpoint
 from dream_jax.systems import Neural, kind_of
-from dream_jax.training.optimizer import learning_rate, update_direction
+from dream_jax.training.optimizer import learning_rate, optimizer_of
 from dream_jax.training.schedule import Schedule
 from tests import helpers
 
@@ -96,7 +96,7 @@ def test_the_recipe_follows_its_equations():
     assert rates == pytest.approx([2, 2, 1.5, 1, 0.5])
     assert learning_rate(TrainConfig(learning_rate=2, warmup=0, schedule="constant"), 9, 3) == 2
     params = {"matrix": np.full((1, 1), 3.0), "vector": np.full(1, 3.0)}
-    direction = update_direction(config)
+    direction = optimizer_of(dream_jax.Config(train=config), -1)
     update, _ = direction.update(params, direction.init(params), params)
     # Adam's first step is the gradient's sign, and only matrices decay.
     assert [x.item() for x in update.values()] == pytest.approx([1.03, 1], abs=1e-4)
