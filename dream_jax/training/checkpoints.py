@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import os
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +29,7 @@ from dream_jax.training.spare import Spare
 
 Arrays = dict[str, Any]  # By name: arrays, or their shapes and types.
 
+_KEY = jax.dtypes.prng_key  # An optimiser may keep one.
 _MAX_CPU_COPY_BYTES = 2**30
 _UNFINISHED = ("*.orbax-checkpoint-tmp*", "*.deleting")
 
@@ -37,6 +41,7 @@ def _by_name(tree: Any) -> Arrays:
 
 
 def _bit_sum(arrays: list[Any]) -> Any:
+    arrays = [jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, _KEY) else x for x in arrays]
     return sum(x.view(f"uint{8 * x.dtype.itemsize}").sum(dtype=np.uint32) for x in arrays)
 
 
@@ -55,20 +60,33 @@ def _check(checkpoint: runs.Checkpoint, item: str, checksum: int) -> None:
         )
 
 
+@contextlib.contextmanager
+def _plainly_named(folder: epath.Path) -> Iterator[epath.Path]:
+    """The folder, or a link to it. Orbax takes `run[1]` for a pattern, and `\\` for a separator."""
+    if files.is_remote(folder) or re.fullmatch(r"[\w/.,= -]*", str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        os.symlink(folder, link := epath.Path(scratch, "link"))
+        yield link
+
+
 def _read(folder: epath.Path, wanted: Arrays | None) -> Arrays:
     """Each array goes to its sharding, or to the host if it has none. None reads only shapes."""
     # Each process reads by itself, so that one which fails leaves no other at a barrier.
     alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
     reader = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    if wanted is None:
-        stored = reader.metadata(folder).tree
-        return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
-    on_host = ocp.RestoreArgs(restore_type=np.ndarray)
-    places = {
-        name: ocp.ArrayRestoreArgs(sharding=x.sharding) if x.sharding else on_host
-        for name, x in wanted.items()
-    }
-    return reader.restore(folder, args=ocp.args.PyTreeRestore(wanted, places, partial_restore=True))
+    with _plainly_named(folder) as path:
+        if wanted is None:
+            stored = reader.metadata(path).tree
+            return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
+        on_host = ocp.RestoreArgs(restore_type=np.ndarray)
+        places = {
+            name: ocp.ArrayRestoreArgs(sharding=x.sharding) if x.sharding else on_host
+            for name, x in wanted.items()
+        }
+        args = ocp.args.PyTreeRestore(wanted, places, partial_restore=True)
+        return reader.restore(path, args=args)
 
 
 def read(checkpoint: runs.Checkpoint, item: str, wanted: Arrays | None = None) -> Arrays:
@@ -177,12 +195,12 @@ def prune(run: runs.Run, keep: int) -> None:
 
 
 class Saver:
-    """Writes in the background. Old steps go only once a newer one is whole."""
+    """Writes in the background. Old steps go only once a newer one has been seen to open."""
 
     def __init__(self, run: runs.Run, learner: Learner, experiment: Experiment):
         self._run, self._learner, self._experiment = run, learner, experiment
         self._writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
-        self._finisher = ThreadPoolExecutor(1)
+        self._finisher, self._link = ThreadPoolExecutor(1), contextlib.ExitStack()
         self._saving: Future | None = None
 
     def save(
@@ -202,17 +220,20 @@ class Saver:
             **{item: ocp.args.StandardSave(stacks.by_layer(tree)) for item, tree in trees.items()},
         )
         with self._reporting():
-            self._writer.save(self._run.checkpoints_folder / str(step), args=items)
-        self._saving = self._finisher.submit(self._finish)
+            run = runs.Run(self._link.enter_context(_plainly_named(self._run.path)))
+            self._writer.save(run.checkpoints_folder / str(step), args=items)
+        self._saving = self._finisher.submit(self._finish, step, list(trees))
         # On a CPU, stepping during the write would hold a second copy of the state in memory.
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
         if jax.default_backend() == "cpu" and size > _MAX_CPU_COPY_BYTES:
             self.wait()
 
-    def _finish(self) -> None:
-        with self._reporting():
+    def _finish(self, step: int, items: list[str]) -> None:
+        with self._reporting(), self._link:
             self._writer.wait_until_finished()
             if distributed.is_leader():
+                for item in items:  # This opens every array, and reads none.
+                    _read(self._run.checkpoints_folder / str(step) / item, None)
                 locking.check_held(self._run.path)
                 prune(self._run, self._learner.config.train.keep_checkpoints)
 
@@ -227,7 +248,7 @@ class Saver:
             saving.result()
 
     def close(self) -> None:
-        with self._finisher, contextlib.closing(self._writer):
+        with self._reporting(), self._finisher, contextlib.closing(self._writer):
             self.wait()
 
     @contextlib.contextmanager

@@ -9,7 +9,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,17 @@ def _event(**fields: Any) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
+def _scalars(step: int, **values: float) -> bytes:
+    scalars = [Summary.Value(tag=name, simple_value=x) for name, x in values.items()]
+    return _event(step=step, summary=Summary(value=scalars))
+
+
+def write_events(run: Run, name: str, records: Sequence[dict[str, Any]]) -> None:
+    """Shows another process's figures in TensorBoard. Each call gives them all."""
+    events = [_event(file_version="brain.Event:2"), *(_scalars(**each) for each in records)]
+    files.write_bytes(run.events_folder / name / "events.out.tfevents.0", b"".join(events))
+
+
 class MetricsLog:
     """JSON Lines and TensorBoard events. Every process keeps the records, and the leader writes."""
 
@@ -62,8 +73,7 @@ class MetricsLog:
         if self._logs:
             lines, events = self._logs
             lines.append(f"{json.dumps(self.records[-1])}\n".encode())
-            scalars = [Summary.Value(tag=name, simple_value=x) for name, x in values.items()]
-            events.append(_event(step=step, summary=Summary(value=scalars)))
+            events.append(_scalars(step, **values))
 
     def flush(self) -> None:
         for log in self._logs:

@@ -71,6 +71,6 @@ class Schedule:
                     if done < before + n <= self.total:
                         every = self._config.eval_every
                         is_due = (before + n) % every == 0 if every else n == length
-                        evaluates = every >= 0 and (is_due or before + n == self.total)
+                        evaluates = is_due or before + n == self.total
                         yield Step(before + n, examples, plan, epoch + n / length, evaluates)
             epoch, before = epoch + 1, before + length

@@ -1,7 +1,6 @@
 """Keeps one job's frozen weights and compiled programs for the next job that can use them."""
 
 import contextlib
-import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,10 +40,8 @@ class Spare:
         self.engine, self._programs_for = engine, (model, train)
 
         seed = learner.config.train.seed if learner.frozen_from_seed else None
-        if self._frozen and (model, seed) != self._weights_for:
-            self._frozen = None
-            gc.collect()  # The last job's objects may hold them in a cycle.
-        self._weights_for = model, seed
+        if (model, seed) != self._weights_for:
+            self._frozen, self._weights_for = None, (model, seed)
         return engine
 
     def frozen(self) -> Params:

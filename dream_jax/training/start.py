@@ -1,14 +1,17 @@
 """Where training starts: a run's newest sound checkpoint, another run's weights, or step 0."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import TypeVar
 
-from dream_jax.config import Config
+import numpy as np
+
+from dream_jax.config import HARDWARE, Config, flatten, unflatten, why_ignored
 from dream_jax.console import warn
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import Question
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.nn.learner import Learner, Neural
+from dream_jax.nn.learner import Neural
 from dream_jax.nn.parameters import Params
 from dream_jax.storage import runs
 from dream_jax.storage.experiment import SEED, Experiment, differences
@@ -20,11 +23,11 @@ from dream_jax.training.spare import Spare
 
 T = TypeVar("T")
 
-# The keys that set what given weights compute, and those that set the text which they read.
-COMPUTING = ("system", "reader.hidden", "reader.hops", "model.pretrained", "model.frozen_layers")
-COMPUTING += ("model.speaker_embedding", "model.speaker_method", "model.share_dialogue")
-COMPUTING += ("model.score", "model.length_normalisation", "model.head_scale")
-COMPUTING += ("model.lora_rank", "model.lora_alpha")
+# Keys that set what given weights compute, which weights there are, and the text that they read.
+COMPUTING = ("system", "reader.hidden", "reader.hops", "model.pretrained", "model.share_dialogue")
+COMPUTING += ("model.speaker_method", "model.length_normalisation", "model.head_scale")
+COMPUTING += ("model.lora_alpha", "model.adapter")
+SHAPING = ("model.speaker_embedding", "model.score", "model.lora_rank", "model.frozen_layers")
 WORDING = ("model.prompt", "model.list_options", "model.spell_speakers", "model.answer_with")
 WORDING += ("model.shots", "model.shots_from")
 
@@ -33,7 +36,7 @@ class Start:
     """Making one finds the learner, so that its steps can compile while `load` reads weights."""
 
     def __init__(self, kind: Neural, config: Config, run: runs.Run, questions: Sequence[Question]):
-        self._run, self._source = run, None
+        self._run, self._stage = run, None
         steps = [folder.name for folder in together(run.step_folders)]
         self._saved = together(run.checkpoints)
         check_same_everywhere("the run's checkpoints", [steps, [x.info for x in self._saved]])
@@ -43,9 +46,11 @@ class Start:
         if run.record_file.exists():
             say(f"{run.path} holds no checkpoint, so training starts from step 0.")
         if config.train.init_from:
-            self._source = together(lambda: runs.find_checkpoint(config.train.init_from))
-            check_same_everywhere("config.train.init_from's checkpoint", self._source.info)
-        self.learner = together(lambda: _new_learner(kind, config, self._source, questions))
+            self._stage = together(lambda: _Stage(kind, config))
+            check_same_everywhere("config.train.init_from's checkpoint", self._stage.source.info)
+            self.learner = self._stage.learner
+        else:
+            self.learner = together(lambda: kind.new(config, questions))
 
     @property
     def step(self) -> int:
@@ -63,8 +68,9 @@ class Start:
 
         if self._saved:
             return self._from_newest(resume)
-        if self._source:
-            params, frozen = checkpoints.restore_parameters(self._source, spare)
+        if stage := self._stage:
+            params, frozen = together(lambda: spare.engine.placed(stage.values()))
+            frozen = frozen or spare.frozen()
         else:
             params, frozen = together(spare.initial_parameters)
         return spare.engine.new_state(params), frozen
@@ -86,38 +92,77 @@ def rehearse(
     kind: Neural, config: Config, data: TrainingData | None, dev: Sequence[Question]
 ) -> None:
     """Makes every refusal of a new run that needs no weights and no compiling."""
-    source = runs.find_checkpoint(config.train.init_from) if config.train.init_from else None
-    learner = _new_learner(kind, config, source, data.train if data else ())
+    if config.train.init_from:
+        learner = _Stage(kind, config).learner
+    else:
+        learner = kind.new(config, data.train if data else ())
     Engine(learner)
     learner.encode(dev)
     if data:
         Schedule(learner, data)
 
 
-def _new_learner(
-    kind: Neural, config: Config, source: runs.Checkpoint | None, questions: Sequence[Question]
-) -> Learner:
-    """With a source it takes that one's tokenizer, and must give its scores with its weights."""
-    if not source:
-        return kind.new(config, questions)
+class _Stage:
+    """The first weights of a run with `train.init_from`, which also takes that one's tokenizer."""
 
-    def refusal(cause: str) -> UserError:
-        return UserError(
-            f"config.train.init_from: {source.path} holds a different model: {cause}. Use the "
-            "settings that it was trained with, or its weights would give other scores."
-        )
+    def __init__(self, kind: Neural, config: Config):
+        self._kind, self.source = kind, runs.find_checkpoint(config.train.init_from)
+        self._changes = changes = differences(self.source.experiment, Experiment.of(config))
+        binding = [key for key in COMPUTING if not why_ignored(key, flatten(config))]
+        self._refuse([changes[key] for key in binding if key in changes])
+        self._record = kind.moved(config, self.source.model())
+        self.learner = learner = kind.saved(config, self._record)
+        self._stored = stored = checkpoints.read(self.source, "params")
+        self._left_out = frozenset() if learner.stores_frozen else learner.frozen
+        if self._left_out & stored.keys() or (self._left_out and "model.lora_rank" in changes):
+            raise UserError(
+                f"config.train.init_from: this run would freeze what {self.source.path} has "
+                "trained. Export that, and give the folder as config.model.backbone instead."
+            )
+        if "tokens" in stored and stored["tokens"].shape != learner.shapes["tokens"]:
+            self._refuse(["its prompt adds other tokens"])
+        if self._left_out and "model.frozen_dtype" in changes:
+            self._refuse([changes["model.frozen_dtype"]])
+        if SEED in changes and checkpoints.needs_its_seed(learner):
+            self._refuse([f"some frozen weights come from the seed, and {changes[SEED]}"])
+        # Other wording is other input to the same function. Only a plug-in knows what it does.
+        for key in changes.keys() & {*WORDING, "plugins", *config.plugin_keys}:
+            warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
 
-    changes = differences(source.experiment, Experiment.of(config))
-    if fixed := [changes[key] for key in COMPUTING if key in changes]:
-        raise refusal("; ".join(fixed))
-    # Other wording is other input to the same function. Only a plug-in knows what it does.
-    for key in changes.keys() & {*WORDING, "plugins", *config.plugin_keys}:
-        warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
-    learner = kind.saved(config, kind.moved(config, source.model()))
-    stored = {name: x.shape for name, x in checkpoints.read(source, "params").items()}
-    left_out = () if learner.stores_frozen else learner.frozen
-    if stored != {name: tuple(x) for name, x in learner.shapes.items() if name not in left_out}:
-        raise refusal("its parameters have other names or shapes")
-    if SEED in changes and checkpoints.needs_its_seed(learner):
-        raise refusal(f"some frozen weights come from the seed, and {changes[SEED]}")
-    return learner
+    def _refuse(self, causes: Sequence[str]) -> None:
+        if causes:
+            raise UserError(
+                f"config.train.init_from: {self.source.path} holds a different model: "
+                f"{'; '.join(causes)}. Use the settings that it was trained with, or its weights "
+                "would give other scores."
+            )
+
+    def values(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each parameter comes from the first origin that has it in the right shape."""
+        wanted = {k: tuple(x) for k, x in self.learner.shapes.items() if k not in self._left_out}
+        _tell(f"Not kept from {self.source.path}", self._stored.keys() - wanted.keys())
+        origins = {
+            "Taken as they were": lambda: checkpoints.trained_values(self.source),
+            "Taken from its frozen weights, with any adapter merged": self._unfrozen,
+            "Started afresh": self.learner.trained_values,
+        }
+        for origin, values in origins.items():
+            before = set(wanted)
+            for name, value in values() if wanted else ():
+                if wanted.get(name) == value.shape:
+                    del wanted[name]
+                    yield name, value
+            _tell(origin, before - wanted.keys())
+
+    def _unfrozen(self) -> Iterable[tuple[str, np.ndarray]]:
+        if not self._changes.keys() & {"model.lora_rank", "model.frozen_layers"}:
+            return ()
+        settings = self.source.experiment.settings
+        config = unflatten({key: x for key, x in settings.items() if key not in HARDWARE})
+        theirs = self._kind.saved(config, self._record)
+        return theirs.merged(checkpoints.trained_values(self.source))
+
+
+def _tell(fate: str, names: Set[str]) -> None:
+    if kinds := {re.sub(r"\.\d+\..*\.", ".*.", name) for name in names}:
+        say(f"{fate}: {', '.join(sorted(kinds))}.")

@@ -34,7 +34,7 @@ class Validator:
         self.sets = {  # The main set has no name.
             name: fixed_subset(dev, engine.config.eval_questions)
             for name, dev in {"": data.dev, **data.other_dev}.items()
-            if dev
+            if dev and engine.config.eval_every >= 0
         }
         self.examples = {
             name: engine.learner.encode(rotations(asked) if self._rotate else asked)

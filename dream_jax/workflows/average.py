@@ -14,7 +14,7 @@ from dream_jax.storage import files, outputs, runs
 from dream_jax.storage.experiment import SEED, content, differences
 from dream_jax.training import checkpoints
 from dream_jax.training.engine import State
-from dream_jax.training.start import COMPUTING, WORDING
+from dream_jax.training.start import COMPUTING, SHAPING, WORDING
 from dream_jax.workflows.dependencies import scored_experiment
 
 _RANK_AXES = {"lora_a": -1, "lora_b": -2}
@@ -70,8 +70,8 @@ def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     """Members may have learned in other ways and from other data, if they compute alike."""
     first, *others = members
     learner = kind.saved(first.config, first.model())
-    binding = [*COMPUTING, *WORDING, "plugins", *first.config.plugin_keys, "model.backbone"]
-    binding += [content("model.backbone"), content("model.shots_from")]
+    binding = [*COMPUTING, *SHAPING, *WORDING, "plugins", *first.config.plugin_keys]
+    binding += ["model.backbone", content("model.backbone"), content("model.shots_from")]
     for other in others:
         found = differences(first.experiment, other.experiment)
         if changes := [found[key] for key in binding if key in found]:

@@ -1,4 +1,5 @@
 import errno
+import random
 import shutil
 from contextlib import closing
 
@@ -140,3 +141,47 @@ def test_a_device_out_of_memory_is_no_damage(error, run_copy, monkeypatch):
     with pytest.raises(UserError, match="The device is out of memory"):
         dream_jax.train(helpers.tiny(), "sample", run_copy)
     assert sorted(run_copy.rglob("*")) == kept
+
+
+def test_any_folder_name_trains_resumes_and_scores(tiny_run, sample, tmp_path):
+    pieces = [
+        "[1]",
+        "[!a]",
+        "[",
+        "*",
+        "**",
+        "?",
+        " ",
+        "%20",
+        "%s",
+        "#",
+        "{a,b}",
+        "\\",
+        "'",
+        "$x",
+        ":",
+    ]
+    pieces += ["данные", "对话", "حوار", "é", "🙂"]
+    expected = dream_jax.load(tiny_run / "checkpoints/20").answer(sample[:2])
+    random.Random(0).shuffle(pieces)
+    for parent, name in (pieces[:5], pieces[5:10]), (pieces[10:15], pieces[15:]):
+        run = tmp_path / "x".join(parent) / "".join(name)
+        assert dream_jax.train(helpers.tiny(), "sample", run)
+        shutil.rmtree(run / "checkpoints/20")
+        assert dream_jax.train(helpers.tiny(), "sample", run)
+        assert not list(run.glob("checkpoints/*damaged*"))
+        assert Run(run).step_folders()[0].name == Run(tiny_run).step_folders()[0].name
+        copy = shutil.copytree(run / "checkpoints/20", tmp_path / "copy")
+        helpers.assert_identical(copy, tiny_run / "checkpoints/20")
+        shutil.rmtree(copy)
+        assert dream_jax.load(run / "checkpoints/20").answer(sample[:2]) == expected
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_save_that_does_not_open_is_an_error_and_removes_no_step(run_copy, monkeypatch):
+    # Orbax then finds none of the parts that it should merge, and says nothing.
+    monkeypatch.setattr(type(as_path(run_copy)), "glob", lambda *_: iter(()))
+    kept = Run(run_copy).step_folders()
+    with pytest.raises(UserError, match="Could not write a checkpoint"):
+        dream_jax.train(helpers.tiny({"train.max_steps": 21}), "sample", run_copy)
+    assert Run(run_copy).step_folders()[:-1] == kept and not Run(run_copy).is_finished()
