@@ -47,7 +47,7 @@ def nothing_loaded(monkeypatch):
 
 
 # Those that fit together share a run, and so a compilation. The tracker only watches.
-GROUPS = ["evidence_head word_match", "margin_loss narrated_prompt turn_position"]
+GROUPS = ["evidence_head word_match", "margin_loss narrated_prompt turn_position", "muon r_drop"]
 GROUPS += sorted({x.stem for x in EXAMPLES.glob("*.py")} - {"tracker", *" ".join(GROUPS).split()})
 
 
