@@ -25,6 +25,7 @@ _HOMES = {
     "Input": "prompting.marks",
     "Learner": "nn.learner",
     "LossTerm": "choice.losses",
+    "Model": "training.objectives",
     "Neural": "nn.learner",
     "Outputs": "choice.model_outputs",
     "Piece": "prompting.marks",
