@@ -18,6 +18,7 @@ _HOMES = {
     "load_questions": "data.sources",
     "train": "workflows.train",
     # What a plug-in is made of.
+    "Adapter": "transformer.adapters",
     "Answer": "data.types",
     "Classical": "systems",
     "Family": "decoder.families",
@@ -35,6 +36,7 @@ _HOMES = {
     "TokenField": "prompting.marks",
     "Turn": "data.types",
     "WordExamples": "readers.examples",
+    "lora": "transformer.adapters",
 }
 __all__ = [*_HOMES, "__version__"]
 
