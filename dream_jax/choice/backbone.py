@@ -1,39 +1,30 @@
 """A backbone's identity, shape and tokenizer: everything about it but the weights."""
 
 import dataclasses
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from dream_jax.choice.tokenizer import gives_segments, read_tokenizer
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.sources import SAMPLE, load_questions
 from dream_jax.decoder.families import FAMILIES, Family, read_architecture
 from dream_jax.encoder.encoder_families import ENCODERS
+from dream_jax.encoder.pooler import shares
 from dream_jax.errors import UserError
 from dream_jax.prompting.chat import read_chat
-from dream_jax.prompting.prompts import TextModel, prompt_of
+from dream_jax.prompting.prompts import ADDED_NAMES, TextModel, prompt_of
 from dream_jax.prompting.shots import drawn_shots
 from dream_jax.storage import files, hub
+from dream_jax.storage.hub import BUILT_IN
 from dream_jax.transformer.traits import Architecture
 from dream_jax.transformer.weights import HEAD, table_name
 
-FORMAT_VERSION = 3
-
-_TINY_VOCABULARY = 1024
-_TINY_GPT = {"n_layer": 2, "n_embd": 64, "n_head": 4, "n_positions": 1024}
-_TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4}
-_TINY |= {"intermediate_size": 128, "vocab_size": _TINY_VOCABULARY}
-_TINY_LLAMA = {"num_key_value_heads": 2, "max_position_embeddings": 1024, "rope_theta": 10_000}
-# Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
-BUILT_IN = {
-    "tiny-gpt2": {"model_type": "gpt2", **_TINY_GPT, "vocab_size": _TINY_VOCABULARY},
-    "tiny-bert": {"model_type": "bert", **_TINY, "vocab_size": _TINY_VOCABULARY + 2},
-    "tiny-llama": {"model_type": "llama", **_TINY, **_TINY_LLAMA, "tie_word_embeddings": True},
-}
+FORMAT_VERSION = 4
+VOCABULARY_KEYS = {"vocab_size", "vocab_size_per_layer_input"}  # Which added tokens raise.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +34,22 @@ class Backbone(TextModel):
     weights_sha256: str = ""  # Set when checkpoints refer to the weights instead of holding them.
     added_rows_train: bool = True  # Even where the rest of their table is frozen.
     text_settings: Sequence[dict[str, Any]] = ()  # Its tokenizer's and generation's, for export.
+    second_segment: bool = False  # A pair's second text takes that row of its table.
+    # Where it is an export: what that holds beside the network. A checkpoint holds its own.
+    head: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def starting(self, own: dict[str, np.ndarray], config: Config) -> dict[str, np.ndarray]:
+        """The first values of the parameters outside the network, given their usual ones."""
+        fitting = {x: self.head[x] for x in own if x in self.head}
+        fitting = {x: value for x, value in fitting.items() if value.shape == np.shape(own[x])}
+        if unused := sorted(self.head.keys() - fitting.keys()):
+            warn(f"This config has no place for {self.name}'s trained {', '.join(unused)}.")
+        if "head" in fitting and config.model.head_scale:  # An export's includes its scale.
+            fitting["head"] = fitting["head"] / np.float32(config.model.head_scale)
+        return own | fitting
 
     def to_json(self) -> dict[str, Any]:
-        record = {key: x for key, x in vars(self).items() if key != "architecture"}
+        record = {key: x for key, x in vars(self).items() if key not in ("architecture", "head")}
         return {"format_version": FORMAT_VERSION, **record, "tokenizer": self.tokenizer.to_str()}
 
     @classmethod
@@ -57,6 +61,7 @@ class Backbone(TextModel):
             record = record | {"added_rows_train": False}
         stored = {key: x for key, x in record.items() if key != "format_version"}
         stored["architecture"] = _architecture(record["config"], record["name"], config)
+        stored.setdefault("second_segment", stored["architecture"].segments > 1)  # Before 4.
         stored["tokenizer"] = Tokenizer.from_str(record["tokenizer"])
         return _for_prompt(cls(**stored), config)
 
@@ -102,18 +107,6 @@ def _for_prompt(backbone: Backbone, config: Config) -> Backbone:
     return dataclasses.replace(backbone, chat=chat, shots=drawn_shots(config, backbone.shots))
 
 
-def _tokenizer(model: hub.ModelFiles, rows: int) -> Tokenizer:
-    tokenizer = model.tokenizer()
-    if max(tokenizer.get_vocab().values()) >= rows:
-        # Gemma 3's text models have no row for their tokenizer's image token. No text gives it.
-        spec = json.loads(tokenizer.to_str())
-        kept = [each for each in spec["added_tokens"] if each["id"] < rows or not each["special"]]
-        tokenizer = Tokenizer.from_str(json.dumps(spec | {"added_tokens": kept}))
-        if max([*tokenizer.get_vocab().values(), *tokenizer.encode("").ids]) >= rows:
-            raise UserError(f"{model.name}: the tokenizer has more tokens than the model has rows.")
-    return tokenizer
-
-
 def _has_own_head(model: hub.ModelFiles, arch: Architecture) -> bool:
     """Whether the files hold an output table that differs from their input table."""
     heads = model.stored([HEAD])
@@ -126,17 +119,24 @@ def weights_hash(model: hub.ModelFiles) -> str:
 
 
 def load_backbone(config: Config) -> Backbone:
-    name, settings = config.model.backbone, config.model
-    if name in BUILT_IN:
+    settings = config.model
+    if settings.backbone in BUILT_IN:
         return _for_prompt(load_shape(config), config)
     # All that can be refused comes before the large download.
-    model = hub.find_model(name, settings.revision, weights=False)
-    shape = model.config()
+    model = hub.find_model(settings.backbone, settings.revision, weights=False)
+    shape, record = _shape_of(model, config), model.export()
     arch = _architecture(shape, model.name, config)
-    tokenizer = _tokenizer(model, arch.vocabulary)
+    tokenizer = read_tokenizer(model, arch.vocabulary)
     _families(config)[shape["model_type"]].mend_tokenizer(tokenizer)
-    texts = [model.tokenizer_settings(), model.generation_settings()]
-    backbone = Backbone(model.name, model.revision, arch, tokenizer, shape, text_settings=texts)
+    if shots := record.get("shots"):  # An export's stand, whatever seed drew them.
+        shots["settings"]["seed"] = config.train.seed
+    own: dict[str, Any] = {
+        "text_settings": [model.tokenizer_settings(), model.generation_settings()],
+        "second_segment": arch.segments > 1 and gives_segments(model, tokenizer),
+        "head": model.exported_head() if settings.pretrained else {},
+        "whole_text": record.get("resources", {}).get("tokenised") != "apart",
+    }
+    backbone = Backbone(model.name, model.revision, arch, tokenizer, shape, shots=shots, **own)
     backbone = _for_prompt(backbone, config)
     pinned = settings.lora_rank or settings.frozen_layers
     if not settings.pretrained or not (pinned or arch.tied):
@@ -149,12 +149,45 @@ def load_backbone(config: Config) -> Backbone:
     return dataclasses.replace(backbone, config=shape, architecture=arch, weights_sha256=pin)
 
 
+def _shape_of(model: hub.ModelFiles, config: Config) -> dict[str, Any]:
+    """Its config.json, once this config is checked against any that it was tuned with."""
+    shape, record = model.config(), model.export()
+    for needed in filter(None, record.get("needs_plugins", "").split(", ")):
+        kind, _, name = needed.partition(" ")
+        if name not in config.added(f"{kind}s"):
+            raise UserError(f"{model.name} needs a plug-in's {needed}. Give that with --plugin.")
+    form = hub.tuned_form(model.name, model.revision).items()
+    if flags := " ".join(f"--config.{key}={x}" for key, x in form if config[key] != x):
+        warn(f"{model.name} was tuned in another form, and gives its own scores with {flags}.")
+    if record.get("added_token_ids") and prompt_of(config).added_tokens:
+        for key in shape.keys() & VOCABULARY_KEYS:
+            shape[key] -= len(ADDED_NAMES)  # Their rows are in its tables already.
+    return shape
+
+
+def check_head(config: Config) -> None:
+    """For scoring with no training, where only a head that the folder holds can give scores."""
+    name, outputs = config.model.backbone, 0
+    if config.model.pretrained and name not in BUILT_IN:
+        model = hub.find_model(name, config.model.revision, weights=False)
+        outputs = 1 if model.export() else model.head_outputs()
+    if not outputs:
+        warn(f"Nothing is trained, and {name} has no head for this, so the answers are chance.")
+    elif not shares(model.config(), outputs).any():
+        raise UserError(
+            f"{model.name} has a head of {outputs} outputs, and does not say which is entailment "
+            "and which contradiction. Name each in a config.json in that folder, as in "
+            '{"id2label": {"0": "entailment", "1": "contradiction"}}.'
+        )
+
+
 def load_shape(config: Config) -> Backbone:
     """It reads only config.json, so any but a built-in backbone can be compiled, and not run."""
     name, revision = config.model.backbone, config.model.revision
     shape = BUILT_IN.get(name) or hub.find_model(name, revision, weights=False).config()
     arch = _architecture(shape, name, config)
-    return Backbone(name, "", arch, tiny_tokenizer(paired=not arch.causal), shape)
+    tokenizer = tiny_tokenizer(paired=not arch.causal)
+    return Backbone(name, "", arch, tokenizer, shape, second_segment=arch.segments > 1)
 
 
 def moved(config: Config, record: dict[str, Any]) -> dict[str, Any]:
@@ -184,7 +217,7 @@ def tiny_tokenizer(paired: bool = False) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=_TINY_VOCABULARY,
+        vocab_size=hub.TINY_VOCABULARY,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )

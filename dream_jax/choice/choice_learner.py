@@ -71,7 +71,8 @@ class ChoiceLearner(Learner):
         trains_rows = self.prompter.added_tokens and backbone.added_rows_train
         self.grown = sorted(self.frozen & {"tokens", "untied_output"}) if trains_rows else []
         own = list(self._own_values())
-        self.own_values = dict(own)  # Every parameter outside the network, as it starts.
+        # Every parameter outside the network, as it starts.
+        self.own_values = backbone.starting(dict(own), config)
         _refuse_repeats([*self.blueprint.shapes, *(name for name, _ in own)])
         _refuse_repeats([*FIELDS, *(name for name, _ in self.prompter.carried)])
         self.shapes = self.blueprint.shapes | {name: np.shape(value) for name, value in own}
@@ -215,6 +216,7 @@ class ChoiceLearner(Learner):
         recompute = self._recomputes(*token_BT.shape)
         # A pair's second text is the question and the option, less any classification token.
         segment_BT = (batch["part"] >= PARTS.index("question")) & (batch["position"] > 0)
+        segment_BT &= self.backbone.second_segment
         hidden = network(token_BT, spans_of(batch), dropout.at(0), marks_BTD, recompute, segment_BT)
 
         log_prob_BT = jnp.full(token_BT.shape, jnp.nan)

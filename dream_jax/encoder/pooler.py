@@ -11,15 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dream_jax.console import warn
 from dream_jax.errors import UserError
 from dream_jax.nn.parameters import Params
 from dream_jax.transformer.traits import Architecture
-from dream_jax.transformer.weights import Tensors, random_value
+from dream_jax.transformer.weights import HEAD, Tensors, random_value
 
 Values = dict[str, np.ndarray]
 
 # What a folder may hold on top of the network, for pretraining or for some task.
 _ON_TOP = re.compile(r"(pooler|classifier|head|cls|lm_head|decoder|qa_outputs)\.|.*position_ids")
+_OUTPUT_TABLE = re.compile(r"(cls\.predictions\.|lm_head\.)?decoder\.weight")
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -65,7 +67,9 @@ class Pooler(NamedTuple):
         for full_name, tensor in tensors:
             for old, new in _OLD_NAMES.items():
                 full_name = full_name.replace(old, new)
-            if _ON_TOP.match(name := full_name.removeprefix(self.arch.names.prefix)):
+            if _OUTPUT_TABLE.fullmatch(full_name) and self.config.get("tie_word_embeddings", True):
+                yield HEAD, tensor  # Which may be the only copy of the input table.
+            elif _ON_TOP.match(name := full_name.removeprefix(self.arch.names.prefix)):
                 held[name] = tensor.astype(np.float32)
             else:
                 yield full_name, tensor
@@ -75,27 +79,19 @@ class Pooler(NamedTuple):
                 if f"classifier.{own}.{leaf}" in held:
                     held[f"{usual}.{leaf}"] = held[f"classifier.{own}.{leaf}"]
         found |= {ours: held[theirs].T for theirs, ours in self._names.items() if theirs in held}
-        if "classifier.weight" in held:
-            mix_N = self._mix(len(held["classifier.weight"]))
-            if mix_N.any() and not held.keys() >= self._names.keys():
-                raise UserError(
-                    "The backbone has a classifier, but not the dense layer under it. If it is an "
-                    "adapter, train it with modules_to_save=['classifier', 'pooler']."
-                )
-            if mix_N.any():
-                found["head"] = mix_N @ held["classifier.weight"]
-                found["head_bias"] = mix_N[None] @ held["classifier.bias"]
-
-    def _mix(self, outputs: int) -> np.ndarray:
-        """Each output's share in the score: the only one, or half of entailment less its denial."""
-        if outputs == 1:
-            return np.ones(1, np.float32)
-        names = [
-            (self.config.get("id2label") or {}).get(str(n), "").lower() for n in range(outputs)
-        ]
-        agrees = np.array([name.startswith("entail") for name in names])
-        denies = np.array([bool(re.match("contradict|no[tn].entail", name)) for name in names])
-        return (agrees.astype(np.float32) - denies) / 2 * (agrees.any() and denies.any())
+        if "classifier.weight" not in held:
+            return
+        share_N = shares(self.config, len(held["classifier.weight"]))
+        if not share_N.any():
+            warn("The backbone's classifier is not for entailment, so a new head takes its place.")
+        elif not held.keys() >= self._names.keys():
+            raise UserError(
+                "The backbone has a classifier, but not the dense layer under it. If it is an "
+                "adapter, train it with modules_to_save=['classifier', 'pooler']."
+            )
+        else:
+            found["head"] = share_N @ held["classifier.weight"]
+            found["head_bias"] = share_N[None] @ held["classifier.bias"]
 
     @property
     def modules(self) -> list[str]:
@@ -103,9 +99,24 @@ class Pooler(NamedTuple):
         return ["head" if self._is_normed else "pooler", "classifier"]
 
     def tensors(self, values: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-        """As transformers' multiple-choice models name them."""
+        """As transformers' multiple-choice models name them. A plug-in may have replaced it."""
+        if "pooler_matrix" not in values:
+            return
         prefix = "" if self._is_normed else self.arch.names.prefix
         for theirs, ours in self._names.items():
             yield prefix + theirs, np.ascontiguousarray(values[ours].T)
         yield "classifier.weight", values["head"][None]
         yield "classifier.bias", values["head_bias"]
+
+
+def shares(config: Mapping[str, Any], outputs: int) -> np.ndarray:
+    """Each output's share in the score: the only one, or half of entailment less its denial."""
+    if outputs == 1:
+        return np.ones(1, np.float32)
+    labels = config.get("id2label") or {}
+    names = [str(labels.get(str(n))).lower() for n in range(outputs)]
+    agrees = np.array([name.startswith("entail") for name in names], np.float32)
+    denies = np.array([bool(re.match("contradict|no[tn].entail", name)) for name in names])
+    if len(labels) != outputs or not (agrees.any() and denies.any()):
+        return np.zeros(outputs, np.float32)
+    return (agrees - denies) / 2

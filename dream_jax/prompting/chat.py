@@ -31,12 +31,8 @@ def read_chat(settings: Mapping[str, Any], model_name: str) -> dict[str, str]:
             f"{model_name} has no chat template, as is usual for a base model. Name its Instruct "
             "version, or set config.model.prompt=text."
         )
-    tokens = {
-        key: value.get("content") if isinstance(value, dict) else value
-        for key, value in settings.items()
-        if key.endswith("_token")
-    }
-    chat = {key: x for key, x in tokens.items() if isinstance(x, str)} | {"chat_template": template}
+    chat = {key: x for key, x in settings.items() if key.endswith("_token") and isinstance(x, str)}
+    chat["chat_template"] = template
     if _THOUGHT.search(template) and (ending := _thought_ending(chat, model_name)):
         chat["thought_ending"] = ending
     return chat

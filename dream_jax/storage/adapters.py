@@ -25,15 +25,27 @@ _ALLOWED: dict[str, tuple] = {
 }
 # A name from its block on, or from its part of an encoder's head. A checkpoint may or may not have
 # the prefix that its adapter has, such as `transformer.`.
-_PLACE = re.compile(r"[^.]+\.\d+\..*|\b(?P<head>pooler|classifier|head)\..*")
+_PLACE = re.compile(
+    r"[^.]+\.\d+\..*|per_layer_model_projection.*|\b(?P<head>pooler|classifier|head)\..*"
+)
 _STORES_INPUTS_FIRST = ("gpt2", "openai-gpt")
 
 
-def check_settings(name: str, settings: Mapping[str, Any]) -> None:
+def check(name: str, settings: Mapping[str, Any], tensor_names: Iterable[str]) -> None:
+    refuse_a_classifier(name, tensor_names)  # First, since merging would not cure it.
     for key in sorted(settings, key=lambda key: key != "peft_type"):
         value = settings[key]
         if value and not _UNDERSTOOD.fullmatch(key) and value not in _ALLOWED.get(key, ()):
             raise _refusal(name, f"{key}={value!r}")
+
+
+def refuse_a_classifier(name: str, tensor_names: Iterable[str]) -> None:
+    if found := [each for each in tensor_names if re.search(r"\bscore\.", each)]:
+        raise UserError(
+            f"{name} is a decoder with a classification head, whose prompt is unknown, so its "
+            f"scores cannot be given. To use it as a language model, delete {', '.join(found)} "
+            "from its safetensors file."
+        )
 
 
 def _refusal(name: str, cause: str) -> UserError:

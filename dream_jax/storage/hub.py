@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import json
 import os
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -14,14 +16,43 @@ from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
 from dream_jax.errors import UserError
-from dream_jax.storage import adapters, files
+from dream_jax.storage import adapters, files, model_folder
 
 _INDEX, _WEIGHTS = "model.safetensors.index.json", "model.safetensors"
 _ANY_WEIGHTS = (_WEIGHTS, _INDEX, "pytorch_model.bin", "pytorch_model.bin.index.json")
 _TOKENIZER_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
 _SMALL = ["config.json", "generation_config.json", "tokenizer.json", "chat_template.jinja"]
-_SMALL += [*_TOKENIZER_SETTINGS, _INDEX, adapters.CONFIG]
+_SMALL += [*_TOKENIZER_SETTINGS, "added_tokens.json", _INDEX, adapters.CONFIG]
+_SMALL += [model_folder.RECORD, model_folder.HEAD]
 _CONVERT = "Open it in {} and call save_pretrained(), which writes that file."
+_ABOUT_THE_HEAD = ("id2label", "label2id", "classifier_pooling", "architectures")
+
+# Models that also see or hear, with the type of their text model unless that names its own.
+_WRAPPERS = {x: f"{x}_text" for x in ("gemma3", "gemma4", "gemma4_unified", "qwen3_5")}
+_WRAPPERS |= {"qwen3_5_moe": "qwen3_5_moe_text", "mistral3": "mistral"}
+_NOT_FOR_TEXT = re.compile(
+    r"\b(vision_tower|visual|audio_tower|multi_modal_projector|embed_vision|embed_audio|mtp)\."
+)
+_TEXT_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+
+# The keys that decide what a tuned model reads, and how it scores.
+_FORM = re.compile(
+    r"hide_dialogue|rotate_options|model\.(prompt|list_options|answer_with|spell_speakers|shots"
+    r"|shots_from|speaker_embedding|speaker_method|score|length_normalisation|head_scale"
+    r"|share_dialogue|max_tokens|dialogue_tokens|truncation)"
+)
+
+TINY_VOCABULARY = 1024
+_TINY_GPT = {"n_layer": 2, "n_embd": 64, "n_head": 4, "n_positions": 1024}
+_TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4}
+_TINY |= {"intermediate_size": 128, "vocab_size": TINY_VOCABULARY}
+_TINY_LLAMA = {"num_key_value_heads": 2, "max_position_embeddings": 1024, "rope_theta": 10_000}
+# Random weights and a tokenizer trained on the sample, so that nothing is downloaded.
+BUILT_IN = {
+    "tiny-gpt2": {"model_type": "gpt2", **_TINY_GPT, "vocab_size": TINY_VOCABULARY},
+    "tiny-bert": {"model_type": "bert", **_TINY, "vocab_size": TINY_VOCABULARY + 2},
+    "tiny-llama": {"model_type": "llama", **_TINY, **_TINY_LLAMA, "tie_word_embeddings": True},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +63,37 @@ class ModelFiles:
     base: "ModelFiles | None" = None  # If it is an adapter, the model that it adapts.
 
     def config(self) -> dict[str, Any]:
-        if self.base:
-            return self.base.config()
+        """The text model's. An adapter that has one of its own knows best what its head is."""
+        if not self.base or self.base.folder == self.folder:
+            return _text_config(self.whole_config())
+        shape = self.base.config()
+        if own := self._json("config.json"):
+            shape = {key: x for key, x in shape.items() if key not in _ABOUT_THE_HEAD}
+        return shape | {key: own[key] for key in _ABOUT_THE_HEAD if key in own}
+
+    def whole_config(self) -> dict[str, Any]:
         cure = "Name a Hugging Face model or adapter. `export` makes one of a checkpoint."
-        return files.read_json(self._needed("config.json", cure))
+        return files.read_json((self.base or self)._needed("config.json", cure))
+
+    def export(self) -> dict[str, Any]:
+        """Its record, if `export` wrote it."""
+        if record := self._json(model_folder.RECORD):
+            files.check_format(record, model_folder.FORMAT_VERSION, self.name)
+        return record
+
+    def exported_head(self) -> dict[str, np.ndarray]:
+        cure = f"Restore it, or delete {model_folder.RECORD} to use the network alone."
+        return dict(_read([self._needed(model_folder.HEAD, cure)])) if self.export() else {}
+
+    def head_outputs(self) -> int:
+        """How many outputs an encoder's classifier has, or 0 if there is none."""
+        for name, key, file in _opened([self._factors()] if self.base else []):
+            if re.search(r"\bclassifier(\.out_proj)?\.weight$", name):
+                return file.get_slice(key).get_shape()[0]
+        kinds, labels = str((shape := self.config()).get("architectures")), shape.get("id2label")
+        if re.search("[Bb]erta?ForSequenceClassification", kinds):
+            return len(labels) if labels else 2
+        return int("ForMultipleChoice" in kinds)
 
     def tokenizer(self) -> Tokenizer:
         cure = _CONVERT.format("transformers' AutoTokenizer") + " Or copy its base model's."
@@ -46,19 +104,24 @@ class ModelFiles:
             raise UserError(f"Cannot read the tokenizer {path}: {error}") from None
 
     def tokenizer_settings(self) -> dict[str, Any]:
-        """tokenizer_config.json, with what transformers may save beside it instead."""
-        folder = self._with("tokenizer.json").folder
-        settings: dict[str, Any] = {}
+        """tokenizer_config.json, with what may lie beside it instead, and each token as text."""
+        own, settings = self._with("tokenizer.json"), {}
         for name in _TOKENIZER_SETTINGS:
-            settings |= files.read_json(folder / name) if (folder / name).exists() else {}
-        if (path := folder / "chat_template.jinja").exists():
+            settings |= own._json(name)
+        if (path := own.folder / "chat_template.jinja").exists():
             settings["chat_template"] = files.read_text(path)
-        settings.pop("added_tokens_decoder", None)  # Large, and tokenizer.json has the same.
-        return settings
+        settings.pop("added_tokens_decoder", None)  # It is large.
+        return json.loads(json.dumps(settings), object_hook=lambda each: each.get("content", each))
+
+    def listed_tokens(self) -> set[str]:
+        """The added tokens that a text can give, as files other than tokenizer.json list them."""
+        own = self._with("tokenizer.json")
+        if listed := own._json("tokenizer_config.json").get("added_tokens_decoder"):
+            return {token["content"] for token in listed.values() if not token.get("special")}
+        return set(own._json("added_tokens.json"))
 
     def generation_settings(self) -> dict[str, Any]:
-        path = self._with("generation_config.json").folder / "generation_config.json"
-        return files.read_json(path) if path.exists() else {}
+        return self._with("generation_config.json")._json("generation_config.json")
 
     def shards(self) -> list[epath.Path]:
         """The files of the weights before any adapter. As in transformers, one whole file wins
@@ -74,25 +137,30 @@ class ModelFiles:
         """All that the tensors depend on."""
         if not self.base:
             return self.shards()
-        adapter = self._needed(adapters.WEIGHTS, _CONVERT.format("PEFT"))
-        return [*self.shards(), adapter, self.folder / adapters.CONFIG]
+        return [*self.shards(), self._factors(), self.folder / adapters.CONFIG]
 
     def tensors(self) -> Iterator[tuple[str, np.ndarray]]:
         """In their stored types. One that an adapter changes is in float32."""
         if not self.base:
             return _read(self.shards())
-        *_, factors, settings = self.weight_files()
-        adapter = adapters.Adapter(self.name, files.read_json(settings), dict(_read([factors])))
+        factors = dict(_read([self._factors()]))
+        adapter = adapters.Adapter(self.name, self._json(adapters.CONFIG), factors)
         return adapter.applied(self.base.tensors(), self.config())
 
     def stored(self, names: Container[str]) -> list[np.ndarray]:
         """Those of these tensors that the weights hold, before any adapter."""
-        return [file.get_tensor(name) for name, file in _opened(self.shards()) if name in names]
+        return [file.get_tensor(key) for name, key, file in _opened(self.shards()) if name in names]
 
     def small_files(self) -> list[epath.Path]:
         """All else that is ever read, in a fixed order."""
         own = [path for name in _SMALL if (path := self.folder / name).exists()]
         return own + self.base.small_files() if self.base else own
+
+    def _factors(self) -> epath.Path:
+        return self._needed(adapters.WEIGHTS, _CONVERT.format("PEFT"))
+
+    def _json(self, name: str) -> dict[str, Any]:
+        return files.read_json(self.folder / name) if (self.folder / name).exists() else {}
 
     def _with(self, name: str) -> "ModelFiles":
         """An adapter may have a tokenizer of its own, or leave that to its base."""
@@ -104,29 +172,47 @@ class ModelFiles:
         return self.folder / name
 
 
-def _opened(paths: Sequence[epath.Path]) -> Iterator[tuple[str, Any]]:
-    """Each tensor's name, with its open file."""
+def _text_config(shape: dict[str, Any]) -> dict[str, Any]:
+    if (kind := shape.get("model_type")) not in _WRAPPERS:
+        return shape
+    shared = ("dtype", "torch_dtype", "quantization_config")
+    outer = {key: shape[key] for key in shared if key in shape}
+    tied = shape.get("tie_word_embeddings", not kind.startswith("qwen"))
+    if tied or not kind.startswith("qwen"):  # Qwen's text model is also opened on its own.
+        outer["tie_word_embeddings"] = bool(tied)
+    text = {"model_type": _WRAPPERS[kind]} | (shape.get("text_config") or {}) | outer
+    family = text["model_type"].removesuffix("_text").title().replace("_U", "U")
+    return text | {"architectures": [f"{family}ForCausalLM"]}
+
+
+def _opened(paths: Sequence[epath.Path]) -> Iterator[tuple[str, str, Any]]:
+    """For each tensor of the text model: its name there, its name in its file, and that file."""
     for path in paths:
         try:
             # Mapped into memory instead, the whole file would stay resident.
             with safe_open(path, framework="numpy", backend="pread") as file:
-                yield from ((name, file) for name in file.keys())  # noqa: SIM118  It is no dict.
+                for key in itertools.filterfalse(_NOT_FOR_TEXT.search, file.keys()):
+                    yield _TEXT_MODEL.sub("", key), key, file
         except SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}). Fetch it again.") from None
 
 
 def _read(paths: Sequence[epath.Path]) -> Iterator[tuple[str, np.ndarray]]:
-    return ((name, file.get_tensor(name)) for name, file in _opened(paths))
+    return ((name, file.get_tensor(key)) for name, key, file in _opened(paths))
 
 
 def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFiles:
-    """A local folder, a bucket's folder (copied to the cache) or a model on the hub."""
+    """A local folder, a bucket's folder (copied to the cache) or a model on the hub.
+
+    An adapter's own weights are small, and come even without `weights`.
+    """
     model = _fetch(name, revision, _SMALL)
     if (model.folder / adapters.CONFIG).exists():
         model = dataclasses.replace(model, base=_base_of(model))
+        _fetch(model.name, model.revision, [adapters.WEIGHTS], large=True)
+        names = [name for name, _, _ in _opened([model._factors()])]
+        adapters.check(model.name, model._json(adapters.CONFIG), names)
     if weights:
-        if model.base:
-            _fetch(model.name, model.revision, [adapters.WEIGHTS], large=True)
         base = model.base or model
         if (base.folder / _INDEX).exists():  # A whole file may lie beside it.
             _fetch(base.name, base.revision, [_WEIGHTS])
@@ -134,10 +220,26 @@ def find_model(name: str, revision: str = "", weights: bool = True) -> ModelFile
     return model
 
 
+def tuned_form(name: str, revision: str = "") -> dict[str, Any]:
+    """The config keys under which a model gives the scores that it was tuned to give."""
+    with contextlib.suppress(UserError):  # Loading it will say what is wrong.
+        if name in BUILT_IN:
+            return {}
+        if record := (model := find_model(name, revision, weights=False)).export():
+            form = {key: x for key, x in record["config"].items() if _FORM.fullmatch(key)}
+            # Marks are added above the frozen layers, so with them those count too.
+            if form.get("model.speaker_embedding") or "field " in record.get("needs_plugins", ""):
+                form["model.frozen_layers"] = record["config"]["model.frozen_layers"]
+            return form
+        if model.head_outputs() == 1:
+            published = {"model.share_dialogue": False, "model.spell_speakers": False}
+            return {**published, "model.truncation": "start"}
+    return {}
+
+
 def _base_of(adapter: ModelFiles) -> ModelFiles:
     """As in transformers, weights in the adapter's own folder win, except on the hub."""
     settings = files.read_json(adapter.folder / adapters.CONFIG)
-    adapters.check_settings(adapter.name, settings)
     source = files.as_path(adapter.name)
     if not adapter.revision and any((source / name).exists() for name in _ANY_WEIGHTS):
         return adapter
@@ -158,7 +260,8 @@ def _base_of(adapter: ModelFiles) -> ModelFiles:
 def _shard_names(folder: epath.Path) -> list[str]:
     if (folder / _WEIGHTS).exists() or not (folder / _INDEX).exists():
         return []
-    return sorted(set(files.read_json(folder / _INDEX)["weight_map"].values()))
+    places = files.read_json(folder / _INDEX)["weight_map"]
+    return sorted({file for name, file in places.items() if not _NOT_FOR_TEXT.search(name)})
 
 
 def _fetch(name: str, revision: str, wanted: Sequence[str], large: bool = False) -> ModelFiles:

@@ -16,7 +16,8 @@ from safetensors.numpy import save_file
 from dream_jax.errors import UserError
 from dream_jax.storage import files, outputs
 
-RECORD = "dream_jax.json"
+FORMAT_VERSION = 4
+RECORD, HEAD = "dream_jax.json", "head.safetensors"
 
 _KIND, _SCRATCH = "export", ".dream_jax-unfinished-"
 # What we write, or transformers would read in its place.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dream_jax.errors import UserError
+from dream_jax.storage.adapters import refuse_a_classifier
 from dream_jax.transformer.traits import Architecture
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -15,6 +16,7 @@ Tensors = Iterable[tuple[str, np.ndarray]]
 
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
 _BACKBONES_OWN = re.compile(r"tokens|positions|segments|blocks\..*\.(kernel|bias|scale)")
+_TOKEN_TABLES = ("tokens", "untied_output", "layer_tokens")
 
 HEAD = "lm_head.weight"
 
@@ -32,7 +34,10 @@ def hugging_face_names(arch: Architecture, shapes: Shapes) -> dict[str, Source]:
     sources = {f"{theirs}.weight": Source((ours,)) for theirs, ours in names.tables.items()}
     sources[HEAD] = Source(("untied_output",))
     modules = {names.final_norm: ["final_norm"], names.embedding_norm: ["embedding_norm"]}
+    modules |= {theirs: [ours] for theirs, ours in names.modules.items()}
     for layer in range(arch.layers):
+        for theirs, leaf in names.tensors.items():
+            sources[f"{names.blocks}.{layer}.{theirs}"] = Source((f"blocks.{layer}.{leaf}",))
         for theirs, parts in names.block.items():
             modules[f"{names.blocks}.{layer}.{theirs}"] = [
                 f"blocks.{layer}.{part}" for part in parts.split()
@@ -72,21 +77,24 @@ def pretrained_values(
     model_name: str,
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Converts the tensors one at a time. A missing, unused or misshapen one is an error."""
-    sources = hugging_face_names(arch, shapes)
+    sources, added = hugging_face_names(arch, shapes), shapes["tokens"][0] - arch.vocabulary
     for full_name, tensor in _with_one_table(tensors, arch) if arch.tied else tensors:
         name = full_name.removeprefix(arch.names.prefix)
-        if _BUFFER.fullmatch(name):
+        if name not in sources and (
+            _BUFFER.fullmatch(name) or re.fullmatch(arch.names.unused, name)
+        ):
             continue
         if name not in sources:
+            refuse_a_classifier(model_name, [full_name])
             raise UserError(f"{model_name} has a tensor that nothing uses: {full_name}.")
-        source = sources.pop(name)
-        is_table = source.names[0] in ("tokens", "untied_output")
-        *rows, columns = (arch.vocabulary, arch.width) if is_table else shapes[source.names[0]]
-        tensor = tensor.T if source.transposed else tensor
-        if tensor.shape != (*rows, columns * len(source.names)):
+        parts, transposed = sources.pop(name)
+        *rows, columns = shapes[parts[0]]
+        tensor = tensor.T if transposed else tensor
+        if added and parts[0] in _TOKEN_TABLES and len(tensor) + added == rows[0]:
+            tensor = _with_added_rows(tensor, parts[0], added, seed)
+        if tensor.shape != (*rows, columns * len(parts)):
             raise UserError(f"{model_name}: the shape of {full_name} does not match config.json.")
-        for ours, part in zip(source.names, np.split(tensor, len(source.names), -1), strict=True):
-            yield ours, _with_added_rows(part, ours, shapes[ours][0], seed) if is_table else part
+        yield from zip(parts, np.split(tensor, len(parts), -1), strict=True)
     if sources:
         raise UserError(f"{model_name} lacks {len(sources)} tensors, such as {min(sources)}.")
 
@@ -109,14 +117,12 @@ def _with_one_table(tensors: Tensors, arch: Architecture) -> Iterator[tuple[str,
         yield table, head
 
 
-def _with_added_rows(table_VD: np.ndarray, name: str, rows: int, seed: int) -> np.ndarray:
+def _with_added_rows(table_VD: np.ndarray, name: str, added: int, seed: int) -> np.ndarray:
     """New tokens start near the mean row.
 
     GPT-2's logits lie near -100, so a row near zero would take all of the probability.
     """
-    if rows == len(table_VD):
-        return table_VD
-    noise = random_value(name, (rows - len(table_VD), table_VD.shape[1]), seed)
+    noise = random_value(name, (added, table_VD.shape[1]), seed)
     return np.concatenate([table_VD, table_VD.mean(0, dtype=np.float32) + noise])
 
 

@@ -16,20 +16,17 @@ import numpy as np
 import scipy.linalg
 
 from dream_jax import systems
-from dream_jax.choice.backbone import BUILT_IN, Backbone
+from dream_jax.choice.backbone import BUILT_IN, VOCABULARY_KEYS, Backbone
 from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.tokenizer import exported_settings
 from dream_jax.config import flatten
 from dream_jax.errors import UserError
 from dream_jax.storage import adapters, files, hub, model_folder, runs
 from dream_jax.training.checkpoints import trained_values
-from dream_jax.transformer.narrow import Int8
 from dream_jax.transformer.weights import Tensors, hugging_face_names, streamed_tensors
-
-FORMAT_VERSION = 4
 
 _SHARD_BYTES = 2**28
 _MAX_SHARDS = 100  # About. A very large model has larger shards instead of more.
-_ROLES = ("bos", "eos", "pad", "unk")
 
 Values = dict[str, np.ndarray]
 
@@ -54,10 +51,9 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = 
         extras = {name: x for name, x in small.items() if name in learner.own_values}
         if "head" in extras:
             extras["head"] = extras["head"] * np.float32(config.model.head_scale)
-        staged.add_tensors("head.safetensors", extras)
+        staged.add_tensors(model_folder.HEAD, extras)
         staged.add_json(model_folder.RECORD, _record(learner))
-        for name, settings in _text_settings(backbone).items():
-            staged.add_json(name, settings)
+        _write_text_settings(staged, backbone)
         staged.contents["tokenizer.json"] = backbone.tokenizer.to_str()
         staged.contents.update(scripts := _scripts())
         about = ast.get_docstring(ast.parse(scripts["score.py"]))
@@ -66,31 +62,21 @@ def export(checkpoint: runs.Checkpoint, output: files.PathLike, adapter: bool = 
 
 def _write_merged(staged: model_folder.Staged, learner: ChoiceLearner, trained: Tensors) -> Values:
     """Returns the trained parameters that are no part of the language model."""
-    model, shapes, small = learner.config.model, learner.shapes, {}
+    shapes, small = learner.shapes, {}
 
-    def merged() -> Tensors:
-        for name, value in trained:
-            if name in learner.own_values or ".lora_" in name:
+    def of_the_network() -> Tensors:
+        for name, value in learner.merged(trained):
+            if name in learner.own_values:
                 small[name] = value
             else:
                 yield name, value
-        for name, value in learner.initial_values(frozen_only=True):
-            if isinstance(held := learner.held(name, value), Int8):
-                value = held.value()
-            if name.endswith(".kernel") and (a := name.replace(".kernel", ".lora_a")) in small:
-                update = small.pop(a) @ small.pop(name.replace(".kernel", ".lora_b"))
-                value = value.astype(np.float32) + model.lora_alpha / model.lora_rank * update
-            elif name in learner.grown:
-                value, rows = value.astype(np.float32), small.pop(f"added_{name}")
-                value[-len(rows) :] += rows
-            yield name, value
 
     limit = max(_SHARD_BYTES, 4 * sum(map(math.prod, shapes.values())) // _MAX_SHARDS)
-    tensors = streamed_tensors(merged(), learner.backbone.architecture, shapes)
+    tensors = streamed_tensors(of_the_network(), learner.backbone.architecture, shapes)
     if learner.pooler:
         tensors = itertools.chain(tensors, learner.pooler.tensors(small))
     staged.add_shards(tensors, limit)
-    staged.add_json("config.json", _model_config(learner.backbone, shapes["tokens"][0]))
+    staged.add_json("config.json", _model_config(learner.backbone, learner.prompter.added_tokens))
     return small
 
 
@@ -115,10 +101,16 @@ def _write_adapter(staged: model_folder.Staged, learner: ChoiceLearner, trained:
     """GPT-2's queries, keys and values share a matrix, whose update then has thrice the rank."""
     model, backbone, values = learner.config.model, learner.backbone, dict(trained)
     names, factors, widths = backbone.architecture.names, {}, {}
+    base = hub.find_model(backbone.name, backbone.revision, weights=False)
+    kind, prefix = base.whole_config()["model_type"], names.prefix
+    if kind not in (backbone.config["model_type"], "qwen3_5"):  # It is opened with its towers.
+        prefix += "language_model."
+    opener = "AutoModelForImageTextToText" if kind == "mistral3" else ""
+    opener = "AutoModelForMultipleChoice" if learner.pooler else opener
     for name, source in hugging_face_names(backbone.architecture, learner.shapes).items():
         layers = [each.removesuffix(".kernel") for each in source.names]
         if f"{layers[0]}.lora_a" in values:
-            module = names.prefix + name.removesuffix(".weight")
+            module = prefix + name.removesuffix(".weight")
             a_IR = np.concatenate([values[f"{each}.lora_a"] for each in layers], axis=1)
             b_RO = scipy.linalg.block_diag(*(values[f"{each}.lora_b"] for each in layers))
             factors[f"{adapters.PREFIX}{module}.lora_A.weight"] = np.ascontiguousarray(a_IR.T)
@@ -136,66 +128,47 @@ def _write_adapter(staged: model_folder.Staged, learner: ChoiceLearner, trained:
         "target_modules": list(widths),
         "fan_in_fan_out": not names.transposed,
     }
-    if learner.pooler:  # PEFT has no task for multiple choice.
-        settings |= {"task_type": None, "modules_to_save": learner.pooler.modules}
-        factors |= {adapters.PREFIX + name: x for name, x in learner.pooler.tensors(values)}
+    if opener:  # PEFT has no task for these.
+        mapping = {"base_model_class": opener, "parent_library": "transformers"}
+        settings |= {"task_type": None, "auto_mapping": mapping}
+    if learner.pooler and (head := dict(learner.pooler.tensors(values))):
+        settings["modules_to_save"] = learner.pooler.modules
+        factors |= {adapters.PREFIX + name: x for name, x in head.items()}
     staged.add_tensors(adapters.WEIGHTS, factors)
     staged.add_json(adapters.CONFIG, settings)
     return values
 
 
-def _model_config(backbone: Backbone, rows: int) -> dict[str, Any]:
+def _model_config(backbone: Backbone, added_tokens: int) -> dict[str, Any]:
     # transformers loads every tensor in this type, and only float32 keeps the trained ones whole.
-    config: dict[str, Any] = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
-    config["vocab_size"] = rows
+    config = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
+    config["vocab_size"] = backbone.architecture.vocabulary
+    config |= {key: config[key] + added_tokens for key in config.keys() & VOCABULARY_KEYS}
     if not backbone.architecture.causal:  # They describe the head that it had.
-        return {k: x for k, x in config.items() if not re.search("label|architectures", k)}
-    # transformers 4 does not read `rope_parameters`, and would silently use its default base.
-    if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
-        if "rope_theta" in (near := rope.get("sliding_attention") or {}):
-            config["rope_local_base_freq"] = near["rope_theta"]
-        rope = rope.get("full_attention") or rope
-        config |= {key: rope[key] for key in rope.keys() & {"rope_theta"}}
-        if rope.get("rope_type", rope.get("type", "default")) != "default":
-            config["rope_scaling"] = {key: x for key, x in rope.items() if key != "rope_theta"}
-    return config
+        config = {k: x for k, x in config.items() if not re.search("label|architectures", k)}
+    # transformers 4 does not read these two, and would silently use its defaults.
+    rope, layers = config.get("rope_parameters") or {}, config.get("layer_types")
+    near, far = rope.get("sliding_attention") or {}, rope.get("full_attention") or rope
+    kind, older = config["model_type"], {}
+    if kind == "modernbert":
+        older = {"local_rope_theta": near.get("rope_theta")}
+        older["global_rope_theta"] = far.get("rope_theta")
+        older["global_attn_every_n_layers"] = layers and [*layers, layers[0]].index(layers[0], 1)
+    elif not config.get("rope_scaling") and "gemma4" not in kind:  # Which only version 5 has.
+        older = {"rope_theta": far.get("rope_theta")}
+        older["rope_local_base_freq"] = kind == "gemma3_text" and near.get("rope_theta")
+        if far.get("rope_type", far.get("type", "default")) != "default":
+            older["rope_scaling"] = {key: x for key, x in far.items() if key != "rope_theta"}
+    return config | {key: x for key, x in older.items() if x}
 
 
-def _text_settings(backbone: Backbone) -> dict[str, dict[str, Any]]:
-    """tokenizer_config.json and generation_config.json."""
+def _write_text_settings(staged: model_folder.Staged, backbone: Backbone) -> None:
     own, generation = backbone.text_settings or ({}, {})
-    added = backbone.tokenizer.get_added_tokens_decoder()
-    special = {n: token.content for n, token in added.items() if token.special}
-    ids = {f"{role}_token_id": backbone.config.get(f"{role}_token_id") for role in _ROLES}
-    # Some tokenizers, such as GPT-2's, leave their special tokens to their class's defaults.
-    found: dict[str, Any]
-    found = {key.removesuffix("_id"): special.get(x) for key, x in ids.items() if type(x) is int}
-    unknown = getattr(backbone.tokenizer.model, "unk_token", None)
-    is_gpt2 = backbone.config["model_type"] == "gpt2"
-    found["unk_token"] = found.get("eos_token") if is_gpt2 else unknown
-    found |= own | (backbone.chat or {})
-
-    def content(token: Any) -> str | None:
-        """Naming a token that the tokenizer lacks would add it, beyond the model's table."""
-        text = token.get("content") if isinstance(token, dict) else token
-        is_known = isinstance(text, str) and backbone.tokenizer.token_to_id(text) is not None
-        return text if is_known else None
-
-    settings = {key: content(x) for key, x in found.items() if key.endswith("_token")}
-    # transformers 5 saves this list under a key that stops version 4.
-    others = found.get("additional_special_tokens") or found.get("extra_special_tokens") or []
-    segments = ["token_type_ids"] if backbone.architecture.segments > 1 else []
-    kept = ("chat_template", "model_max_length", "padding_side", "clean_up_tokenization_spaces")
-    return {
-        "tokenizer_config.json": {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", *segments, "attention_mask"],
-            "additional_special_tokens": list(filter(None, map(content, others))),
-            **{key: x for key, x in settings.items() if x},
-            **{key: found[key] for key in kept if key in found},
-        },
-        "generation_config.json": generation or {k: x for k, x in ids.items() if x is not None},
-    }
+    shape, own = backbone.config, own | (backbone.chat or {})
+    settings = exported_settings(backbone.tokenizer, shape, own, backbone.second_segment)
+    staged.add_json("tokenizer_config.json", settings)
+    ids = {k: x for k, x in shape.items() if re.fullmatch("(bos|eos|pad)_token_id", k)}
+    staged.add_json("generation_config.json", generation or ids)
 
 
 def _record(learner: ChoiceLearner) -> dict[str, Any]:
@@ -205,10 +178,12 @@ def _record(learner: ChoiceLearner) -> dict[str, Any]:
     needs += [f"head {x}" for x, head in heads if head.score or x in ("linear", "likelihood")]
     needs += [f"prompt {name}" for name in config.added("prompts") if name == config.model.prompt]
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": model_folder.FORMAT_VERSION,
         "added_token_ids": list(range(arch.vocabulary, learner.shapes["tokens"][0])),
         "needs_plugins": ", ".join(needs),
-        "backbone": _some(backbone, "name", "revision", "whole_text", "chat", "shots"),
+        "backbone": _some(backbone, "name", "revision", "whole_text", "chat"),
+        "shots": backbone.shots,
+        "second_segment": backbone.second_segment,
         "architecture": _some(arch, "vocabulary", "context", "causal", "norm_epsilon"),
         "resources": learner.resources,
         "config": flatten(config),

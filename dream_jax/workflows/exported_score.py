@@ -20,9 +20,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM, AutoModelForMultipleChoice
 
 from dream_jax.data.types import Question, without_dialogues
 from dream_jax.errors import UserError
@@ -45,9 +45,12 @@ class Scorer:
                 vars(self.config).setdefault(section, SimpleNamespace()) if section else self.config
             )
             setattr(owner, name, value)
+        self.second_segment = record["second_segment"]
         self.arch = arch = SimpleNamespace(**record["architecture"])
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        backbone = TextModel(architecture=arch, tokenizer=tokenizer, **record["backbone"])
+        backbone = TextModel(
+            architecture=arch, tokenizer=tokenizer, shots=record["shots"], **record["backbone"]
+        )
         self.prompter = (Prompter if arch.causal else PairPrompter)(backbone, self.config)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         self.model = load_model(folder, arch.causal).to(device).eval()
@@ -116,7 +119,7 @@ class Scorer:
             inputs["attention_mask"] = masks
         else:
             is_second = (part >= PARTS.index("question")) & (position > 0)
-            inputs["token_type_ids"] = (is_second & (shape.type_vocab_size > 1))[None].long()
+            inputs["token_type_ids"] = (is_second & self.second_segment)[None].long()
             if "roberta" in shape.model_type:
                 inputs["position_ids"] = position[None] + shape.pad_token_id + 1
         with self.with_speakers(body.layers if is_modern else body.encoder.layer, row):
@@ -128,13 +131,17 @@ class Scorer:
 
 
 def load_model(folder: Path, causal: bool) -> Any:
-    kind: Any = AutoModelForCausalLM if causal else AutoModelForMultipleChoice
+    kind: Any = (
+        transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMultipleChoice
+    )
     options: dict[str, Any] = {} if causal else {"attn_implementation": "sdpa"}
     if not (folder / "adapter_config.json").exists():
         return kind.from_pretrained(folder, **options)
     import peft
 
     settings = peft.PeftConfig.from_pretrained(str(folder))
+    if settings.auto_mapping:
+        kind = getattr(transformers, settings.auto_mapping["base_model_class"])
     # An encoder's base may have a head of another size, which the adapter replaces.
     options |= {"revision": settings.revision, "ignore_mismatched_sizes": not causal}
     base = kind.from_pretrained(settings.base_model_name_or_path, dtype=torch.float32, **options)

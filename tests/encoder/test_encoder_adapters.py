@@ -60,6 +60,22 @@ def test_an_adapter_that_left_its_random_pooler_behind_is_refused(tmp_path):
         dream_jax.load(config).answer(ASKED)
 
 
+@pytest.mark.parametrize("base_labels", [{}, ENTAILMENT])
+def test_a_head_whose_outputs_have_no_names_is_refused_until_they_do(base_labels, tmp_path):
+    random_encoder("roberta", tmp_path / "base", "SequenceClassification", **base_labels)
+    kind = transformers.AutoModelForSequenceClassification
+    base = kind.from_pretrained(tmp_path / "base", num_labels=4, ignore_mismatched_sizes=True)
+    model = peft.get_peft_model(base, peft.LoraConfig(r=2, task_type="SEQ_CLS")).eval()
+    model.save_pretrained(folder := tmp_path / "adapter")
+    with pytest.raises(UserError, match=r"4 outputs.*id2label"):
+        dream_jax.load(config_for(folder))
+    names = dict(enumerate(["entailment", "neutral", "unclear", "contradiction"]))
+    (folder / "config.json").write_text(json.dumps({"id2label": names}))
+    (answer,) = dream_jax.load(config := config_for(folder)).answer(ASKED[:1])
+    logits = their_logits(model.base_model.model, new_learner(config), ASKED[0])
+    assert answer.scores == pytest.approx([(x[0] - x[3]).item() / 2 for x in logits], abs=1e-5)
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta", "modernbert"])
 def test_our_adapter_scores_the_same_in_peft_and_back_here(family, tmp_path):
     base, out = tmp_path / "base", tmp_path / "adapter"
@@ -70,7 +86,8 @@ def test_our_adapter_scores_the_same_in_peft_and_back_here(family, tmp_path):
     export(find_checkpoint(run), out, adapter=True)
     (tmp_path / "rows.json").write_text(json.dumps(ROWS))
     asked = [ASKED[0], *dream_jax.load_questions(tmp_path / "rows.json")]
-    theirs = [their_scores(peft.PeftModel.from_pretrained(opened(base), out), config)]
+    resized = {} if family == "roberta" else {"ignore_mismatched_sizes": True}
+    theirs = [their_scores(peft.AutoPeftModel.from_pretrained(out, **resized), config)]
     theirs += printed_scores(out, ROWS)
     for system in (run, config_for(out)):
         for answer, scores in zip(dream_jax.load(system).answer(asked), theirs, strict=True):

@@ -5,10 +5,11 @@ import json
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from tokenizers import processors
 
 import dream_jax
-from dream_jax.choice.backbone import tiny_tokenizer
+from dream_jax.choice.backbone import check_head, tiny_tokenizer
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
@@ -18,7 +19,7 @@ from dream_jax.transformer.weights import hugging_face_tensors
 from dream_jax.workflows.export import export
 from tests import helpers
 from tests.decoder.random_models import torch, transformers
-from tests.workflows.test_export_scores import ROWS, printed_scores, saved
+from tests.workflows.test_export_scores import ROWS, assert_loads_back, printed_scores, saved
 
 SMALL = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 4}
 SMALL |= {"intermediate_size": 48, "vocab_size": 1027, "pad_token_id": 0}
@@ -132,6 +133,56 @@ def test_an_export_gives_the_same_scores_one_option_at_a_time(family, settings, 
         tmp_path / "exported", output_loading_info=True
     )
     assert not any(opened[1].values())
+    frozen = config.model.frozen_layers
+    assert_loads_back(tmp_path / "exported", "encoder", system.answer(asked), frozen_layers=frozen)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "exported")
+    assert (tokenizer.cls_token, tokenizer.sep_token) == ("[CLS]", "[SEP]")
+
+
+def test_the_keys_that_transformers_4_reads_describe_a_modernbert(tmp_path):
+    bases = {"local_rope_theta": 50.0, "global_rope_theta": 900.0, "global_attn_every_n_layers": 2}
+    random_encoder("modernbert", tmp_path / "backbone", num_hidden_layers=3, **bases)
+    run = saved(config_for(tmp_path / "backbone"), tmp_path / "run")
+    export(find_checkpoint(run), tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text()).items() >= bases.items()
+
+
+def test_an_export_with_a_plugins_head_loads_back_with_that_plugin(tmp_path):
+    plugins = [helpers.ROOT / "examples/dual_attention.py"]
+    run = saved(config_for("tiny-bert", {}, plugins), tmp_path / "run")
+    export(find_checkpoint(run), tmp_path / "out")
+    (tmp_path / "questions.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    expected = dream_jax.load(run).answer(dream_jax.load_questions(tmp_path / "questions.jsonl"))
+    assert_loads_back(tmp_path / "out", "encoder", expected, plugins, frozen_layers=0)
+
+
+def test_a_model_tuned_for_multiple_choice_is_scored_in_that_form(tmp_path, capfd):
+    theirs = random_encoder("bert", tmp_path)
+    named = {"model.backbone": tmp_path, "model.frozen_layers": 0}
+    capfd.readouterr()
+    (answer,) = dream_jax.load("encoder", named).answer(ASKED[:1])
+    assert not capfd.readouterr().err
+    expected = torch.cat(list(their_logits(theirs, new_learner(config_for(tmp_path)), ASKED[0])))
+    assert answer.scores == pytest.approx(expected.tolist(), abs=1e-3)
+    told = dream_jax.load_config("encoder", named | {"model.share_dialogue": True})
+    assert told.model.share_dialogue and not told.model.spell_speakers
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_tied_table_may_be_stored_under_the_decoders_name(family, tmp_path, capfd):
+    theirs = random_encoder(family, tmp_path, "MaskedLM")
+    names = {x: name for name, x in theirs.named_parameters(remove_duplicate=False)}  # The last.
+    tensors = {name: x.detach().numpy() for x, name in names.items()}
+    assert not [
+        name
+        for name in tensors
+        if name.endswith(("word_embeddings.weight", "tok_embeddings.weight"))
+    ]
+    save_file(tensors, tmp_path / "model.safetensors")
+    values = dict(new_learner(config_for(tmp_path)).initial_values())
+    np.testing.assert_array_equal(values["tokens"], theirs.get_input_embeddings().weight.detach())
+    check_head(config_for(tmp_path))
+    assert "Nothing is trained" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -1,13 +1,16 @@
 """Adapters that PEFT wrote, as backbones."""
 
 import json
+import re
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import dream_jax
 from dream_jax.choice.backbone import weights_hash
 from dream_jax.errors import UserError
 from dream_jax.storage import hub
+from dream_jax.systems import new_learner
 from tests import helpers
 from tests.decoder.random_models import (
     FAMILIES,
@@ -76,3 +79,19 @@ def test_a_checkpoint_would_notice_a_change_of_its_backbones_adapter(tmp_path):
     before, path = weights_hash(hub.find_model(folder)), tmp_path / "adapter/adapter_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"lora_alpha": 1}))
     assert weights_hash(hub.find_model(folder)) != before
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_the_advice_for_a_decoders_classifier_works(merged, tmp_path):
+    random_model("qwen2", tmp_path / "base")
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(base, peft.LoraConfig(r=2, task_type="SEQ_CLS"))
+    (model.merge_and_unload() if merged else model).save_pretrained(folder := tmp_path / "tuned")
+    byte_level().save(str(folder / "tokenizer.json"))
+    config = dream_jax.load_config("prompted", {"model.backbone": folder})
+    with pytest.raises(UserError, match="classification head") as refusal:
+        list(new_learner(config).initial_values())
+    (path,) = folder.glob("*.safetensors")
+    named = re.search(r"delete (\S+)", str(refusal.value))[1]
+    save_file({name: x for name, x in load_file(path).items() if name != named}, path)
+    assert "tokens" in dict(new_learner(config).initial_values())

@@ -16,9 +16,10 @@ from dream_jax.errors import UserError
 from dream_jax.storage import hub
 
 COMMIT, INDEX = "a" * 40, "model.safetensors.index.json"
+PLACES = {"a": "one.safetensors", "b": "two.safetensors", "model.visual.c": "eyes.safetensors"}
 SHARDED = {
     "config.json": b"{}",
-    INDEX: json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}).encode(),
+    INDEX: json.dumps({"weight_map": PLACES}).encode(),
     "one.safetensors": save({"a": np.zeros(1)}),
     "two.safetensors": save({"b": np.zeros(1)}),
 }
@@ -35,6 +36,7 @@ def folder_of(path, contents):
 def asked(tmp_path, monkeypatch):
     """Serves org/model, and lists the paths that are asked for."""
     paths, contents = [], SHARDED | {"consolidated.safetensors": b"The same weights again."}
+    contents["eyes.safetensors"] = b"Only a vision tower."
 
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -81,7 +83,7 @@ def test_only_the_files_that_are_read_are_downloaded_and_only_once(asked, capsys
     assert not [path for path in asked if path.endswith(".safetensors")]
     assert not capsys.readouterr().err
     assert list(dict(hub.find_model("org/model").tensors())) == ["a", "b"]
-    assert not [path for path in asked if "consolidated" in path]
+    assert not [path for path in asked if "consolidated" in path or "eyes" in path]
     asked.clear()
     capsys.readouterr()
     assert len(hub.find_model("org/model", COMMIT).weight_files()) == 2
@@ -104,7 +106,8 @@ def test_the_small_files_are_all_that_is_read_of_an_adapter_and_its_base(tmp_pat
     texts = dict.fromkeys(["chat_template.jinja", "tokenizer_config.json", "notes.txt"], b"{}")
     settings = {"base_model_name_or_path": folder_of(tmp_path / "base", SHARDED | texts)}
     contents = {"adapter_config.json": json.dumps(settings).encode(), "tokenizer.json": b"{}"}
-    found = hub.find_model(folder_of(tmp_path / "own", contents)).small_files()
+    factors = {"adapter_model.safetensors": save({})}
+    found = hub.find_model(folder_of(tmp_path / "own", contents | factors)).small_files()
     of_base = ["config.json", INDEX, "chat_template.jinja", "tokenizer_config.json"]
     assert {*map(str, found)} == {
         *(f"{tmp_path}/own/{name}" for name in contents),

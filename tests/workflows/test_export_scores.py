@@ -108,6 +108,16 @@ def assert_exported_scores(run, folder, plugins=(), adapter=False):
     ours = system.answer(dream_jax.load_questions(folder.parent / "questions.jsonl"))
     for answer, scores in zip(ours, theirs, strict=True):
         assert scores == pytest.approx(answer.scores, abs=1e-3)
+    assert_loads_back(folder, "prompted", ours, plugins)
+
+
+def assert_loads_back(folder, config, expected, plugins=(), **overrides):
+    """As a backbone, under a config that is not the one that it was trained with."""
+    overrides = {f"model.{key}": x for key, x in (overrides | {"backbone": folder}).items()}
+    system = dream_jax.load(config, overrides, plugins)
+    again = system.answer(dream_jax.load_questions(folder.parent / "questions.jsonl"))
+    for answer, before in zip(again, expected, strict=True):
+        assert answer.scores == pytest.approx(before.scores, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +197,19 @@ def test_the_keys_that_transformers_4_reads_give_the_same_rotation(family, tmp_p
     np.testing.assert_array_equal(logits.detach(), expected.detach())
 
 
+def test_a_key_that_the_user_sets_wins_over_an_exports_own_with_a_warning(
+    tiny_run, tmp_path, capfd
+):
+    export(find_checkpoint(tiny_run), tmp_path)
+    dream_jax.load("tiny", {"model.backbone": tmp_path})
+    assert not capfd.readouterr().err
+    system = dream_jax.load("tiny", {"model.backbone": tmp_path, "model.speaker_embedding": False})
+    assert not system.config.model.speaker_embedding
+    assert re.search(
+        r"(?s)speaker_embedding=True.*no place for .* speakers", capfd.readouterr().err
+    )
+
+
 def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
     run = saved_run(tmp_path, "llama", {"model.max_tokens": 10})
     export(find_checkpoint(run), tmp_path / "out")
@@ -203,3 +226,5 @@ def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
     export(find_checkpoint(tmp_path / "own"), tmp_path / "out")
     with pytest.raises(SystemExit, match="prompt asking"):
         printed_scores(tmp_path / "out", ROWS)
+    with pytest.raises(UserError, match=r"prompt asking.*--plugin"):
+        dream_jax.load("tiny", {"model.backbone": tmp_path / "out"})
