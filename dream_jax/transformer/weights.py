@@ -61,7 +61,7 @@ def random_value(
     leaf = name.rpartition(".")[2]
     if leaf in ("bias", "lora_b"):
         return np.zeros(shape, np.float32)
-    if leaf == "scale":
+    if leaf in ("scale", "gain"):
         return np.ones(shape, np.float32)
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if deviation is None:

@@ -84,6 +84,8 @@ def _more_than_an_adapter(learner: ChoiceLearner) -> str:
     model, backbone = learner.config.model, learner.backbone
     if not model.lora_rank:
         return "it was trained without LoRA"
+    if model.adapter in learner.config.added("adapters"):
+        return f"its update is a plug-in's, '{model.adapter}'"
     if not model.pretrained or backbone.name in BUILT_IN:
         return "its base has random weights"
     if learner.prompter.added_tokens:

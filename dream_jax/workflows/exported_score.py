@@ -69,12 +69,15 @@ class Scorer:
 
     def with_speakers(self, layers: Any, row: Row) -> Any:
         """Their vectors are added to the input of the first layer that was trained."""
+        table = self.model.get_input_embeddings()
         voices: Any = 0
         if "speakers" in self.extra:
-            unmarked = self.model.get_input_embeddings().weight[:1]
+            unmarked = table.weight[:1]
             if self.config.model.speaker_method != "three_segments":
                 unmarked = torch.zeros_like(unmarked)
             voices = torch.cat([unmarked, self.extra["speakers"]])[row["speakers"]]
+        if self.arch.causal and not self.config.model.frozen_layers:  # Gemma 4 reads these twice.
+            return table.register_forward_hook(lambda _, x, y: y + voices)
         first = layers[self.config.model.frozen_layers]
         return first.register_forward_pre_hook(lambda _, x: (x[0] + voices, *x[1:]))
 

@@ -251,6 +251,7 @@ def test_drawn_folders_give_the_scores_of_transformers_and_peft(tmp_path):
             (answer,) = dream_jax.load(our_config(family, folder)).answer([ASKED])
         except UserError as error:
             assert is_refused_by_name(error), (seed, error)
+            print(seed, error)
             refused += 1
             continue
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder.parent / "base")
