@@ -148,7 +148,7 @@ def load(
 ) -> System:
     """Loads a config's name or file, a run folder (its best step) or RUN/checkpoints/STEP."""
     if not isinstance(source, Config):
-        if source in config_names() or str(source).partition(":")[0].endswith(".py"):
+        if source in config_names() or str(source).endswith(".py") or ".py:" in str(source):
             source = load_config(str(source))
         elif not files.as_path(source).exists():
             raise unknown_name("config or run folder", str(source), config_names())
@@ -168,10 +168,10 @@ def find(
             found.append((checkpoint_config(checkpoint, overrides, plugins), checkpoint))
             continue
         config = overridden(with_plugins(source, plugins), overrides)
-        if (kind := kind_of(config)).needs_training:
+        if kind_of(config).needs_training:
             raise UserError(f"{config.system} has to be trained. Give a run's --checkpoint.")
-        if isinstance(kind, Neural) and config.model.score == "head":
-            warn("Nothing is trained. Unless the backbone has a head, the answers are chance.")
+        if config.system == "decoder" and config.model.score == "head":
+            _late("choice.backbone:check_head")(config)
         found.append((config, None))
     check_effect(overrides, [flatten(config) for config, _ in found], training=False)
     return found

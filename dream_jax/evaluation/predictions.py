@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +13,16 @@ from dream_jax.console import warn
 from dream_jax.data.types import Answer, Question, choose, data_hash, leaders, tie_order
 from dream_jax.errors import UserError
 from dream_jax.evaluation.calibration import probabilities
+from dream_jax.evaluation.exposure import UNKNOWN, Exposure, check_no_leak
 from dream_jax.evaluation.statistics import accuracy_interval
 from dream_jax.storage import files, outputs
+from dream_jax.storage.runs import SEEN_FILE
 from dream_jax.version import VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SAVE_SECONDS = 20.0
 _KIND, _ROWS, _METRICS = "predictions", "predictions.jsonl", "metrics.json"
-_OPTIONAL = ("seen", "evidence")  # A line has these only if they are known.
+_OPTIONAL = ("seen", "evidence", "copied")  # A line has these only if they are known.
 _REQUIRED = ("count", "correct", "name", "data", "data_hash", "config")  # Of metrics.json.
 _NOT_OURS = "Name the --output of an evaluation. For another tool's answers, use evaluate --scores."
 
@@ -30,28 +32,38 @@ class Prediction:
     dialogue_id: str
     question_index: int
     scores: Sequence[float]
-    prediction: int
+    prediction: int | None  # None for another tool's blank answer.
     label: int | None
     truncated: bool
     tie_order: Sequence[int]  # The file has no options' text, and an ensemble can tie too.
-    seen: bool | None = None  # Whether the dialogue recurs in the training split.
+    seen: bool | None = None  # Whether the system has trained on the dialogue, or a rewording.
     evidence: Sequence[float] | None = None
+    copied: bool | None = None  # The same, letter for letter.
+
+    @property
+    def blank(self) -> bool:
+        return self.prediction is None
 
 
 @dataclass(frozen=True)
 class Predictions:
     rows: list[Prediction]
     metrics: dict[str, Any]
+    trained: Exposure = field(default=UNKNOWN, repr=False)  # Which a student inherits.
     folder: epath.Path | None = field(default=None, compare=False)  # Where it was read from.
 
     @classmethod
-    def from_rows(cls, rows: list[Prediction], provenance: dict[str, Any]) -> "Predictions":
+    def from_rows(
+        cls, rows: list[Prediction], provenance: dict[str, Any], trained: Exposure = UNKNOWN
+    ) -> "Predictions":
         metrics = {"format_version": FORMAT_VERSION, **_accuracy(rows), "count": len(rows)}
         metrics["truncated"] = sum(row.truncated for row in rows)
-        metrics["ties"] = sum(len(leaders(row.scores)) > 1 for row in rows)
+        metrics["ties"] = sum(len(leaders(row.scores)) > 1 for row in rows if not row.blank)
+        metrics |= {"blank": sum(row.blank for row in rows), "trained_on": None}
         if all(row.seen is not None for row in rows):
-            metrics["unseen"] = _accuracy([row for row in rows if not row.seen])
-        return cls(rows, metrics | {"version": VERSION} | provenance)
+            unseen = [row for row in rows if not row.seen]
+            metrics |= {"trained_on": len(rows) - len(unseen), "unseen": _accuracy(unseen)}
+        return cls(rows, metrics | {"version": VERSION} | provenance, trained.hashed())
 
     @classmethod
     def from_answers(
@@ -59,17 +71,20 @@ class Predictions:
         questions: Sequence[Question],
         answers: Sequence[Answer],
         provenance: dict[str, Any],
-        seen: Sequence[bool] | None = None,
+        trained: Exposure = UNKNOWN,
+        blank: Collection[int] = (),
     ) -> "Predictions":
+        seen, copied = trained.flags(questions), trained.flags(questions, exactly=True)
         rows = []
         for n, (q, a) in enumerate(zip(questions, answers, strict=True)):
-            order, recurs = tie_order(q), seen[n] if seen else None
-            answer = a.scores, choose(a.scores, order), q.label, a.truncated, order
-            rows.append(Prediction(q.dialogue.id, q.index, *answer, recurs, a.evidence))
+            order = a.tie_order or tie_order(q)
+            choice = None if n in blank else choose(a.scores, order)
+            answer = a.scores, choice, q.label, a.truncated, order
+            rows.append(Prediction(q.dialogue.id, q.index, *answer, seen[n], a.evidence, copied[n]))
         about: dict[str, Any] = {"data_hash": data_hash(questions)}
         if rotated := [a.order_dependent for a in answers if a.order_dependent is not None]:
             about["order_dependent"] = sum(rotated)
-        return cls.from_rows(rows, about | provenance)
+        return cls.from_rows(rows, about | provenance, trained)
 
     @property
     def name(self) -> str:
@@ -93,7 +108,9 @@ class Predictions:
     def write(self, output: files.PathLike) -> None:
         rows = "".join(map(self._line, self.rows))
         metrics = json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n"
-        outputs.write(claim_output(output), _KIND, {_ROWS: rows, _METRICS: metrics})
+        trained = None if self.trained == UNKNOWN else self.trained.to_bytes()
+        contents = {SEEN_FILE: trained, _ROWS: rows, _METRICS: metrics}
+        outputs.write(claim_output(output), _KIND, contents)
 
     @classmethod
     def read(cls, output: files.PathLike) -> "Predictions":
@@ -115,9 +132,17 @@ class Predictions:
             raise UserError(f"{folder} lacks a field ({error}). {_NOT_OURS}") from None
         if len(rows) != count:
             raise UserError(f"{path} has {len(rows)} of its {count} predictions.")
-        if sum(row.prediction == row.label for row in rows) != correct:
+        if sum(row.prediction == row.label for row in rows if not row.blank) != correct:
             raise UserError(f"{folder}: metrics.json describes other predictions. Evaluate again.")
-        return cls(rows, metrics, folder)
+        return cls(rows, metrics, Exposure.read(folder), folder)
+
+
+def merged(records: Sequence[Exposure]) -> Exposure:
+    return Exposure(frozenset[str]().union(*records))
+
+
+def refuse_leak(result: Predictions, doing: str) -> None:
+    check_no_leak([row.copied for row in result.rows], doing, result.name, "Use other data.")
 
 
 def _accuracy(rows: Sequence[Prediction]) -> dict[str, Any]:
@@ -149,14 +174,17 @@ def _from_format_1(lines: list[Any], metrics: dict[str, Any]) -> tuple[list[Any]
 def claim_output(output: files.PathLike) -> epath.Path:
     """Call before the scoring: it refuses a folder that `Predictions.write` would refuse."""
     folder = files.as_path(output)
+    names = SEEN_FILE, _ROWS, _METRICS
     if not (folder / outputs.MANIFEST).exists():  # A copy may have none, or an older release's.
         with contextlib.suppress(UserError, OSError):
             Predictions.read(folder)
             known = {*Prediction.__slots__, "probabilities"}
             if all(line.keys() <= known for line in files.read_json_lines(folder / _ROWS)):
-                hashes = {name: files.sha256(folder / name) for name in (_ROWS, _METRICS)}
+                hashes = {
+                    name: files.sha256(folder / name) for name in names if (folder / name).exists()
+                }
                 outputs.adopt(folder, _KIND, hashes)
-    return outputs.reserve(folder, _KIND, [_ROWS, _METRICS])
+    return outputs.reserve(folder, _KIND, names)
 
 
 class Journal:

@@ -25,8 +25,8 @@ flags.DEFINE_enum(
 flags.DEFINE_string(
     "scores",
     None,
-    "In place of a system: another tool's answers, as JSONL or CSV with dialogue_id, "
-    "question_index, and scores or prediction. --config.name names it.",
+    "In place of a system: another tool's scores or predictions, or a log of "
+    "lm-evaluation-harness. --config.name names it.",
 )
 FLAGS = flags.FLAGS
 

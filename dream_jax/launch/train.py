@@ -30,7 +30,7 @@ def main() -> None:
     cli.require("config", "data", "workdir")
     config = cli.config()
     cli.start_jax(config)
-    from dream_jax.data.sources import dev_questions
+    from dream_jax.data.sources import available_splits, dev_questions
     from dream_jax.storage.runs import Run
     from dream_jax.training.distributed import say
     from dream_jax.workflows.runner import Job, Runner
@@ -45,7 +45,9 @@ def main() -> None:
     except Stopped as stopped:
         sys.exit(stopped.args[0] if FLAGS.stopped_status is None else FLAGS.stopped_status)
     plugins = [f"--plugin={file}" for file in FLAGS.plugin]
-    flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={FLAGS.data}", *plugins])
+    # Its accuracy on what it has trained on would say nothing.
+    data = FLAGS.data if "dev" in available_splits(FLAGS.data) else "NEW_QUESTIONS"
+    flag_list = shlex.join([f"--checkpoint={FLAGS.workdir}", f"--data={data}", *plugins])
     say(f"Finished. To score the best step: dream-jax evaluate {flag_list}")
 
 

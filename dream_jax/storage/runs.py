@@ -11,13 +11,14 @@ from dream_jax import plugins
 from dream_jax.config import RUNTIME, Config, config_names, unflatten
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.storage import files
+from dream_jax.storage import files, followers
 from dream_jax.storage.experiment import Experiment, differences
 from dream_jax.storage.migrations import FORMAT_VERSION
 from dream_jax.version import VERSION
 
 # Where Orbax puts the JSON items of a checkpoint, and how it marks one in a bucket as whole.
 INFO_FILE, MODEL_FILE, COMMIT_FILE = "info/metadata", "model/metadata", "commit_success.txt"
+SEEN_FILE = "seen.gz"  # What has been trained on. A run has it, and each step a copy.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Run:
         self.record_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.flags_file = self.path / "flags.txt"
+        self.seen_file = self.path / SEEN_FILE
         self.events_folder = self.path / "tensorboard"
         self.checkpoints_folder = self.path / "checkpoints"
 
@@ -117,10 +119,26 @@ class Run:
     def mark(self, **outcome: Any) -> None:
         files.write_json(self.record_file, self.record() | outcome)
 
-    def metrics(self) -> list[dict[str, Any]]:
+    def own_metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_file.exists():
             return []
         return files.read_json_lines(self.metrics_file, growing=True)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The trainer's lines, and a follower's for the steps that only it has scored on dev."""
+        own = self.own_metrics()
+        measured = {line["step"] for line in own if "dev_accuracy" in line}
+        added = [x for step, x in followers.dev_figures(self.path).items() if step not in measured]
+        return sorted(own + added, key=lambda line: line["step"])
+
+    def surplus(self, keep: int) -> list[epath.Path]:
+        """The steps that may go: not the newest, nor the best, nor any that a follower awaits."""
+        is_awaited = followers.is_awaited(self.path)  # First, or a step could be scored between.
+        saved = self.checkpoints()
+        best = [best_of(saved), best_of(saved, followed=False)] if saved else []
+        return [
+            each.path for each in saved[:-keep] if each not in best and not is_awaited(each.step)
+        ]
 
     def has_begun(self) -> bool:
         """Whether the folder holds a run. Refuses if training would replace someone's file.
@@ -133,7 +151,9 @@ class Run:
             if self.flags_file.exists() and b"--workdir=" not in self.flags_file.read_bytes():
                 raise UserError(f"{self.flags_file} is not ours to replace. Move it.")
             return True
-        found = [path for path in (self.flags_file, self.metrics_file) if path.exists()]
+        found = [
+            path for path in (self.flags_file, self.metrics_file, self.seen_file) if path.exists()
+        ]
         if found := found or files.children(self.checkpoints_folder):
             raise UserError(
                 f"{self.path} holds {found[0].relative_to(self.path)} but no run.json, so that is "
@@ -185,7 +205,7 @@ class Run:
         staging = folder if files.is_remote(folder) else folder.with_suffix(".partial")
         files.write_json(staging / INFO_FILE, info)
         files.write_json(staging / MODEL_FILE, model)
-        for name, source in copies.items():
+        for name, source in {SEEN_FILE: self.seen_file, **copies}.items():
             with files.writing(staging / name):
                 source.copy(staging / name, overwrite=True)
         files.write_text(staging / COMMIT_FILE, "")
@@ -193,11 +213,16 @@ class Run:
             staging.rename(folder)
 
 
-def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
-    """The highest on dev, and the later of equals. With no dev scores, the latest."""
+def best_of(checkpoints: list[Checkpoint], followed: bool = True) -> Checkpoint:
+    """The highest on dev, and the later of equals. With no dev scores, the latest.
+
+    A follower's figure overrules the trainer's, which may be of only a part of dev.
+    """
+    run = checkpoints[0].run
+    figures = followers.dev_figures(run.path) if run and followed else {}
 
     def rank(checkpoint: Checkpoint) -> tuple[float, int]:
-        accuracy = checkpoint.info["dev_accuracy"]
+        accuracy = figures.get(checkpoint.step, checkpoint.info)["dev_accuracy"]
         return -1 if accuracy is None else accuracy, checkpoint.step
 
     return max(checkpoints, key=rank)
@@ -209,6 +234,9 @@ def find_checkpoint(path: files.PathLike) -> Checkpoint:
     if (run.path / INFO_FILE).exists():
         return Checkpoint.open(run.path)
     if checkpoints := run.checkpoints():
+        newest, figures = checkpoints[-1], followers.dev_figures(run.path)
+        if figures and newest.step not in figures and newest.info["dev_accuracy"] is None:
+            warn(f"Step {newest.step} may be better, but --steps=follow has yet to score it.")
         return best_of(checkpoints)
     raise UserError(
         f"{path} holds no checkpoint that opens. Name a run folder that has saved a step, "

@@ -18,12 +18,14 @@ from dream_jax.config import Config, flatten, why_ignored
 from dream_jax.data import sources
 from dream_jax.data.types import data_hash
 from dream_jax.errors import UserError
+from dream_jax.evaluation.exposure import UNKNOWN, Exposure
 from dream_jax.knowledge import cache, resources, vectors
-from dream_jax.storage import files, hub, runs
+from dream_jax.storage import files, hub, model_folder, runs
 from dream_jax.storage.experiment import Experiment
 from dream_jax.systems import Neural, kind_of
 
 _PACKAGE = Path(__file__).parents[1]
+_EXPORT = "model.backbone export"  # Among the hashes, if it is a model that we trained.
 
 
 def experiment_of(
@@ -48,6 +50,13 @@ def scored_experiment(config: Config, checkpoint: runs.Checkpoint | None) -> Exp
     if not checkpoint:
         return experiment_of(config)
     return dataclasses.replace(checkpoint.experiment, settings=Experiment.of(config).settings)
+
+
+def exposure_of(experiment: Experiment, checkpoint: runs.Checkpoint | None = None) -> Exposure:
+    """What a system has trained on. An export keeps no record of that."""
+    if checkpoint:
+        return Exposure.read(checkpoint.path)
+    return UNKNOWN if _EXPORT in experiment.resources else Exposure()
 
 
 def fingerprint(config: Config, checkpoint: runs.Checkpoint | None, *asked: Any) -> str:
@@ -135,7 +144,8 @@ def _backbone(config: Config) -> dict[str, str]:
     model = hub.find_model(name, config.model.revision, weights=pretrained)
     small = (model.folder / each for each in ("config.json", "tokenizer.json"))
     hashes = [files.sha256(path) for path in small if path.exists()]
-    return {
+    found = {
         "model.backbone": ",".join([*hashes, weights_hash(model)] if pretrained else hashes),
         "model.backbone settings": _hash_of(model.small_files()),  # Older runs lack this one.
     }
+    return found | ({_EXPORT: "yes"} if (model.folder / model_folder.RECORD).exists() else {})

@@ -1,6 +1,8 @@
 """Scores every system on every set, and any of a run's steps as they come."""
 
+import contextlib
 import dataclasses
+import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,10 +14,13 @@ from dream_jax.configs import load_config
 from dream_jax.console import warn
 from dream_jax.data.sources import require_answers
 from dream_jax.errors import UserError
+from dream_jax.evaluation import calibration
+from dream_jax.evaluation.exposure import is_leak
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.storage import files, locking, runs
-from dream_jax.training.distributed import gather, say, together
-from dream_jax.workflows.runner import Job, Runner, claim, refreshed
+from dream_jax.storage import files, followers, locking, runs
+from dream_jax.training.distributed import by_leader, gather, is_leader, say, together
+from dream_jax.training.progress import write_events
+from dream_jax.workflows.runner import Job, Runner, claim
 
 POLL_SECONDS = 2.0
 PATIENCE_SECONDS = 60.0  # For a trainer to start, or to start again.
@@ -53,42 +58,96 @@ def evaluate_all(
         found = zip(names, find(*map(load_config, configs), *paths), strict=True)
         results = runner.run([job for name, each in found for job in jobs_of(name, *each)])
     else:
-        for name, path in zip(names, paths, strict=True):
-            jobs = list(jobs_of(name, Config(), None))
-            results += _score_steps(runner, runs.Run(path), jobs, find, steps == "follow")
+        every = [
+            _Steps(runner, runs.Run(path), list(jobs_of(name, Config(), None)), steps == "follow")
+            for name, path in zip(names, paths, strict=True)
+        ]
+        with contextlib.ExitStack() as stack:
+            for each in every:  # A run that must wait its turn keeps its steps too.
+                if each.follower:
+                    stack.enter_context(each.follower.alive())
+            results = [result for each in every for result in each.score(find)]
     kind = systems.kind_of(unflatten(results[0].metrics["config"]))
     if len(names) == 1 and isinstance(kind, systems.Neural):  # It is shown beside a baseline.
         results += runner.run([Job(load_config("dsw"), *pair) for pair in named.values()])
     return [result for n in range(len(named)) for result in results[n :: len(named)]]
 
 
-def _score_steps(
-    runner: Runner, run: runs.Run, jobs: Sequence[Job], find: Callable[..., Any], follow: bool
-) -> list[Predictions]:
+class _Steps:
     """Runs the jobs with each step as their system, into a folder of its name in their outputs."""
-    done: list[tuple[Predictions, Job]] = []
-    for names in _steps(run, follow):
-        moved = {
-            name: [
-                dataclasses.replace(job, output=job.output and job.output / name) for job in jobs
-            ]
-            for name in names
-        }
-        claim([job for own in moved.values() for job in own])
-        for name, own in moved.items():
-            try:
-                ((config, step),) = find(run.checkpoints_folder / name)
-                own = [dataclasses.replace(job, config=config, checkpoint=step) for job in own]
-                results = runner.run(own)
-            except UserError:
-                if all(gather(run.checkpoints_folder / name in run.step_folders())):
-                    raise
-                warn(f"The trainer removed step {name} before it could be scored.")
-                continue
-            done += zip(results, own, strict=True)
-            for result in results if follow else []:
-                say("Step {step}: {accuracy:.1%} ({name} on {data})".format_map(result.metrics))
-    return [refreshed(result, job, job.checkpoint) for result, job in done]
+
+    def __init__(self, runner: Runner, run: runs.Run, jobs: Sequence[Job], follow: bool):
+        self.runner, self.run, self.jobs, self.follow = runner, run, jobs, follow
+        asked = str([(runner.split(job.data, job.split)[:2], str(job.output)) for job in jobs])
+        name = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        self.follower = followers.Follower(run.path, name) if follow and is_leader() else None
+
+    def score(self, find: Callable[..., list[systems.Found]]) -> list[Predictions]:
+        done: dict[str, list[Predictions]] = {}
+        for names in _steps(self.run, self.follow):
+            claim([job for name in names for job in self._jobs(name)])
+            for name in names:
+                folder = self.run.checkpoints_folder / name
+                try:
+                    ((config, step),) = find(folder)
+                    jobs = self._jobs(name, config=config, checkpoint=step)
+                    done[name] = self.runner.run(jobs)
+                except UserError:
+                    if all(gather(folder in self.run.step_folders())):
+                        raise
+                    warn(f"The trainer removed step {name} before it could be scored.")
+                    continue
+                if self.follower and step:
+                    self._report(self.follower, config, step, done[name])
+        if gather(self.run.is_finished())[0]:
+            by_leader(lambda: self._finish(done))
+        return [result for name in sorted(done, key=int) for result in done[name]]
+
+    def _jobs(self, name: str, **system: Any) -> list[Job]:
+        return [
+            dataclasses.replace(x, output=x.output and x.output / name, **system) for x in self.jobs
+        ]
+
+    def _report(
+        self,
+        follower: followers.Follower,
+        config: Config,
+        step: runs.Checkpoint,
+        results: list[Predictions],
+    ) -> None:
+        """Only the run's own dev data counts, and only if it is read as the run reads it."""
+        own, figures = step.experiment.data.get("dev"), {}
+        is_as_trained = calibration.reading(config) == calibration.reading(step.config)
+        for result in results:
+            metrics, rows = result.metrics, result.rows
+            say("Step {step}: {accuracy:.1%} ({name} on {data})".format_map(metrics))
+            is_dev = metrics["data_hash"] == own if own else metrics["split"] == "dev"
+            if is_leak([row.copied for row in rows]):
+                rows = [row for row in rows if not row.copied]
+            if is_dev and is_as_trained and rows and not figures:
+                accuracy = sum(row.prediction == row.label for row in rows) / len(rows)
+                line = {"step": step.step, "dev_accuracy": accuracy, "dev_count": len(rows)}
+                figures = {"line": line, "dev_hash": metrics["data_hash"]}
+        follower.tell({str(step.step): figures})
+        with contextlib.suppress(UserError):  # The run may be read-only.
+            write_events(self.run, "follower", list(followers.dev_figures(self.run.path).values()))
+
+    def _finish(self, done: dict[str, list[Predictions]]) -> None:
+        """Clears up what waited for the run's end, even from before this command was repeated."""
+        scored = self.follower.scored if self.follower and self.jobs[0].output else {}
+        for name in scored.keys() - done.keys():
+            with contextlib.suppress(UserError):
+                done[name] = [Predictions.read(job.output or "") for job in self._jobs(name)]
+        for name, results in done.items():
+            for job, result in zip(self._jobs(name), results, strict=True):
+                if result.metrics.pop("unfinished", False) and job.output:
+                    result.write(job.output)
+        keep = self.run.experiment().settings["train.keep_checkpoints"]
+        if self.follower and self.run.surplus(keep):
+            from dream_jax.training.checkpoints import prune  # Imports Orbax.
+
+            with contextlib.suppress(UserError), locking.exclusive(self.run.path):
+                prune(self.run, keep)
 
 
 def _steps(run: runs.Run, follow: bool) -> Iterator[list[str]]:

@@ -25,8 +25,8 @@ from dream_jax.storage import files, runs
 from dream_jax.storage.experiment import SEED, differences
 from dream_jax.training.distributed import by_leader, check_same_everywhere, gather, say, together
 from dream_jax.training.progress import Watch
-from dream_jax.workflows.dependencies import fingerprint, scored_experiment
-from dream_jax.workflows.train import resumed, train_to_end
+from dream_jax.workflows.dependencies import exposure_of, fingerprint, scored_experiment
+from dream_jax.workflows.train import resumed, resuming_config, train_to_end
 from dream_jax.workflows.training_data import load_training_data
 
 
@@ -34,26 +34,21 @@ class Split(NamedTuple):
     data: str
     name: str | None  # None for one file.
     questions: Sequence[Question]
-    seen: Sequence[bool] | None = None  # Whether each question recurs in the training split.
 
     @classmethod
     def load(cls, data: sources.Data, split: str) -> "Split":
         questions = sources.load_questions(data, split)
         name = split if sources.available_splits(data) else None
-        return cls(sources.data_name(data), name, questions, sources.seen(data, split, questions))
+        return cls(sources.data_name(data), name, questions)
 
     def identity(self) -> list[Any]:
-        return [
-            self.data,
-            self.name,
-            data_hash(self.questions),
-            extra_hash(self.questions),
-            self.seen,
-        ]
+        return [self.data, self.name, data_hash(self.questions), extra_hash(self.questions)]
 
-    def predictions(self, answers: Sequence[Answer], about: dict[str, Any]) -> Predictions:
+    def predictions(
+        self, answers: Sequence[Answer], about: dict[str, Any], **rest: Any
+    ) -> Predictions:
         provenance = {"data": self.data, "split": self.name} | about
-        return Predictions.from_answers(self.questions, answers, provenance, self.seen)
+        return Predictions.from_answers(self.questions, answers, provenance, **rest)
 
 
 @dataclasses.dataclass
@@ -70,6 +65,8 @@ class Job:
     explain: bool = False
 
     def __post_init__(self) -> None:
+        if self.run:
+            self.config = resuming_config(self.config, self.run)
         if self.config.model.shots and not self.config.model.shots_from and not self.checkpoint:
             model = dataclasses.replace(self.config.model, shots_from=str(self.data))
             self.config = dataclasses.replace(self.config, model=model)
@@ -112,7 +109,7 @@ class Runner:
         )
         if all(gather(bool(saved and saved.metrics.get("fingerprint") == wanted))) and saved:
             say(f"{job.output} is already scored.")
-            return refreshed(saved, job, checkpoint)
+            return _refreshed(saved, job, checkpoint)
         system = job.config, checkpoint
         if not self._system or (self._system.config, self._system.checkpoint) != system:
             self._system = systems.build(*system, self._make_room(job))
@@ -162,7 +159,7 @@ def _earlier(job: Job) -> Predictions | None:
     return None
 
 
-def refreshed(saved: Predictions, job: Job, checkpoint: runs.Checkpoint | None) -> Predictions:
+def _refreshed(saved: Predictions, job: Job, checkpoint: runs.Checkpoint | None) -> Predictions:
     """A run can finish or be renamed, and a checkpoint be calibrated, with no change to a score."""
     kept = {k: v for k, v in saved.metrics.items() if k not in ("unfinished", "temperature")}
     result = dataclasses.replace(saved, metrics=kept | systems.origin_of(job.config, checkpoint))
@@ -176,7 +173,9 @@ def score(
     """Writes the result to any `output`. If it was killed before, it goes on from there."""
     config, checkpoint = system.config, system.checkpoint
     mark = together(lambda: fingerprint(config, checkpoint, split.identity(), explain))
-    record = {"fingerprint": mark} | scored_experiment(config, checkpoint).to_json()
+    experiment = scored_experiment(config, checkpoint)
+    about = system.provenance | {"fingerprint": mark} | experiment.to_json()
+    trained = together(lambda: exposure_of(experiment, checkpoint))
     # Beside the output it outlives a machine that is taken away, which the cache may not.
     journal = Journal(
         files.as_path(output or files.cache_folder("scoring")) / f".scoring-{mark}.json"
@@ -184,7 +183,7 @@ def score(
     journal.passes = gather(journal.passes)[0]
     with Watch("evaluate", config, output) as watch:
         answers = system.answer(split.questions, explain, journal)
-        result = split.predictions(answers, system.provenance | record)
+        result = split.predictions(answers, about, trained=trained)
         by_leader(lambda: output and result.write(output))
         watch.record(result.metrics)
     by_leader(journal.discard)
@@ -200,11 +199,15 @@ def score_file(
     path: files.PathLike, split: Split, name: str | None = None, output: str | None = None
 ) -> Predictions:
     """The predictions of another tool, whose answers are in a file."""
-    source = files.as_path(path)
+    source = files.as_path(sources.split_options(path)[0])
     if output and source == files.as_path(output) / "predictions.jsonl":
         raise UserError(f"--output would replace {path}. Name another folder.")
-    answers, logits = read_answers(path, split.questions)
-    about = {"name": name or source.stem, "scores_file": str(source), "logits": logits}
-    result = split.predictions(answers, about | {"config": {"system": "imported"}})
+    answers, about = read_answers(path, split.questions, split.name)
+    about |= {
+        "name": name or source.stem,
+        "scores_file": str(source),
+        "config": {"system": "imported"},
+    }
+    result = split.predictions(answers, about, blank=set(about.pop("blank")))
     by_leader(lambda: output and result.write(output))
     return result

@@ -56,9 +56,10 @@ def sweep(
     numbers = range(config.train.seed, config.train.seed + seeds)
     # A setting's seeds share a name, under which the report shows them as one system.
     system, trials = config.name or config.base or config.system, {}
+    chosen = {key: config[key] for key in given}  # A backbone in the grid must not overrule these.
     for name, values in settings.items():
         own = values | {"name": " ".join([system, *_pairs(dict(sorted(values.items())))])}
-        seeded = (overridden(flatten(config), own | {"train.seed": n}) for n in numbers)
+        seeded = (overridden(flatten(config), chosen | own | {"train.seed": n}) for n in numbers)
         trials[name] = [(each, folder / name / f"seed{each.train.seed}") for each in seeded]
     if twice := grid.keys() & given:
         raise UserError(f"config.{min(twice)} is in the grid, so leave out its own flag.")
@@ -76,7 +77,7 @@ def sweep(
     tested = None
     if winner and test:
         tested = compare({titles[winner]: worker.run(trials[winner], "test")})
-    ever_tested = {path.parts[-4] for path in folder.glob("*/seed*/test/metrics.json")}
+    ever_tested = {path.parts[-4] for path in files.matching(folder, "*/seed*/test/metrics.json")}
 
     def figures(found: Comparison, name: str) -> dict[str, Any]:
         reasons = [why_diverged(path) for _, path in trials[name]]

@@ -2,30 +2,33 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dream_jax import systems
 from dream_jax.config import Config, flatten, unflatten
+from dream_jax.configs import resuming
 from dream_jax.data import sources
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import accuracy
 from dream_jax.errors import DivergedError, Stopped
+from dream_jax.evaluation.exposure import Exposure, check_no_leak, is_leak
+from dream_jax.evaluation.predictions import merged
 from dream_jax.knowledge import resources
 from dream_jax.storage import files, locking, runs
 from dream_jax.storage.experiment import Experiment, content
 from dream_jax.training import distributed
 from dream_jax.training.distributed import by_leader, say, together
 from dream_jax.training.progress import Watch
-from dream_jax.workflows.dependencies import experiment_of
-from dream_jax.workflows.training_data import load_training_data
+from dream_jax.workflows.dependencies import experiment_of, exposure_of
+from dream_jax.workflows.training_data import load_training_data, read_teachers
 
 
 def train(config: Config, data: sources.Data, workdir: files.PathLike) -> bool:
     """Starts or resumes the run in `workdir`. Returns false if a signal stopped it early."""
+    run, config = runs.Run(workdir), unflatten(flatten(config))  # Checks a hand-made config.
     try:
-        train_to_end(unflatten(flatten(config)), data, runs.Run(workdir))  # Checks a hand-made one.
+        train_to_end(resuming_config(config, run), data, run)
     except Stopped:
         return False
     return True
@@ -38,15 +41,21 @@ def train_to_end(config: Config, data: sources.Data, run: runs.Run, spare: Any =
     distributed.check_same_everywhere("the config", flatten(config))
     loaded, hashes = together(lambda: load_training_data(config, data))
     distributed.check_same_everywhere("the data", hashes)
-    if not loaded.dev:
-        say(f"{sources.data_name(data)} has no dev questions, so the latest step is the best.")
+
+    def record(**progress: int) -> None:
+        """Comes once the system is built, so that a mistyped name does not claim the folder."""
+        run.write_record(experiment, sources.data_name(data), **progress)
+        files.write_bytes(run.seen_file, seen.to_bytes())
 
     with contextlib.ExitStack() as stack:
         by_leader(lambda: stack.enter_context(locking.exclusive(run.path)))
         distributed.check_shared(run.path)
         experiment = together(lambda: resumed(config, hashes, run))
-        # It is called once the system is built, so that a mistyped name does not claim the folder.
-        record = functools.partial(run.write_record, experiment, sources.data_name(data))
+        if together(run.has_results):
+            seen = together(lambda: Exposure.read(run.path))
+        else:
+            seen = together(lambda: exposure_after(config, data, loaded, experiment))
+        loaded = _with_fair_dev(loaded, data, seen)
         if isinstance(kind, systems.Neural):
             from dream_jax.training.loop import Trainer  # Imports Flax and Orbax.
 
@@ -64,6 +73,46 @@ def train_to_end(config: Config, data: sources.Data, run: runs.Run, spare: Any =
                     run.mark(diverged=str(error))
                 raise
             by_leader(lambda: run.mark(finished=True))
+
+
+def exposure_after(
+    config: Config, data: sources.Data, loaded: TrainingData, experiment: Experiment
+) -> Exposure:
+    """What a new run will have trained on. It may not learn from one that has seen its dev."""
+    if not (isinstance(kind := systems.kind_of(config), systems.Neural) or kind.fit):
+        return Exposure()
+    if config.hide_dialogue:  # Its questions and their answers are learned all the same.
+        loaded = load_training_data(dataclasses.replace(config, hide_dialogue=False), data)[0]
+    start = runs.find_checkpoint(config.train.init_from) if config.train.init_from else None
+    parents = {f"config.train.init_from={config.train.init_from}": exposure_of(experiment, start)}
+    for teacher in read_teachers(config.train):
+        # Predictions have only hashes. A checkpoint that is still at hand finds rewordings too.
+        steps = (
+            x.get("checkpoint") for x in [teacher.metrics, *teacher.metrics.get("members", [])]
+        )
+        texts = [Exposure.read(files.as_path(x)) for x in steps if x and not files.is_remote(x)]
+        same = [each for each in texts if each.hashed() <= teacher.trained]
+        parents[f"the teacher {teacher.folder}"] = merged([teacher.trained, *same])
+    for who, parent in parents.items():
+        cure = "Train that without them, or give data with another dev split."
+        check_no_leak(parent.holds(loaded.dev, exactly=True), "Choosing on dev", who, cure)
+    return merged([Exposure.of(loaded.train), *parents.values()])
+
+
+def _with_fair_dev(loaded: TrainingData, data: sources.Data, seen: Exposure) -> TrainingData:
+    """The best step is not chosen on questions that the data's own training split gives away."""
+    name, dev = sources.data_name(data), loaded.dev
+    if is_leak(copied := seen.holds(sources.dev_questions(data), exactly=True)):
+        say(f"{sum(copied):,} dev questions of {name} are trained on, so they choose no step.")
+        dev = [question for question, is_copy in zip(dev, copied, strict=True) if not is_copy]
+    if not dev:
+        say(f"{name} has no dev questions, so the latest step counts as the best.")
+    return dataclasses.replace(loaded, dev=dev)
+
+
+def resuming_config(config: Config, run: runs.Run) -> Config:
+    has_results = run.has_begun() and run.has_results()
+    return resuming(config, run.experiment().settings) if has_results else config
 
 
 def resumed(config: Config, hashes: Mapping[str, str], run: runs.Run) -> Experiment:

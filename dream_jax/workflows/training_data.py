@@ -99,12 +99,16 @@ def _load(data: sources.Data, weight: Fraction | None) -> _Set:
     return _Set(data, name, weight, train, sources.dev_questions(data))
 
 
-def _teach(sets: list[_Set], config: TrainConfig) -> None:
-    """Turns predictions on a set into its questions' targets. Several teachers are averaged."""
+def read_teachers(config: TrainConfig) -> list[Predictions]:
     try:
-        teachers = [Predictions.read(folder) for folder in shlex.split(config.teacher)]
+        return [Predictions.read(folder) for folder in shlex.split(config.teacher)]
     except ValueError as error:
         raise UserError(f"config.train.teacher: {error}. Put quotes round each folder.") from None
+
+
+def _teach(sets: list[_Set], config: TrainConfig) -> None:
+    """Turns predictions on a set into its questions' targets. Several teachers are averaged."""
+    teachers = read_teachers(config)
     hashes = {each.name: data_hash(each.train) for each in sets if teachers}
     for teacher in teachers:
         if teacher.metrics["data_hash"] not in hashes.values():

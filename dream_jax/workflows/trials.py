@@ -12,11 +12,13 @@ from dream_jax.config import Config, flatten
 from dream_jax.console import warn
 from dream_jax.data import sources
 from dream_jax.errors import DivergedError, UserError
+from dream_jax.evaluation.exposure import check_no_leak
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.storage import files, locking, outputs, runs
+from dream_jax.storage import files, followers, locking, outputs, runs
 from dream_jax.training.distributed import by_leader, gather, is_leader, say, together
 from dream_jax.workflows.dependencies import experiment_of, fingerprint
 from dream_jax.workflows.runner import Job, Runner
+from dream_jax.workflows.train import exposure_after
 from dream_jax.workflows.training_data import load_training_data
 
 _DIVERGED_FILE = "diverged.json"
@@ -86,7 +88,13 @@ class Worker:
             from dream_jax.training.start import rehearse  # Imports Flax and Orbax.
 
             rehearse(kind, config, data, self.dev)
-        experiment_of(config)
+        experiment = experiment_of(config)
+        if data:
+            copied = exposure_after(config, self.data, data, experiment).holds(
+                self.dev, exactly=True
+            )
+            cure = "Give --config.train.drop_overlap."
+            check_no_leak(copied, "Choosing a setting", "a run of it", cure)
 
     def _attempt(self, job: Job, folder: epath.Path) -> Predictions | None:
         def mark() -> str:
@@ -129,6 +137,6 @@ def _set_aside(run: runs.Run) -> None:
     """What diverged here was another experiment, so this one gets a fresh start."""
     aside = outputs.claim_folder(run.path / f"diverged-{uuid.uuid4().hex[:6]}")
     old = run.checkpoints_folder, run.metrics_file, run.flags_file, run.record_file
-    for path in (*old, run.path / _DIVERGED_FILE):
+    for path in (*old, run.seen_file, run.path / followers.FOLDER, run.path / _DIVERGED_FILE):
         if path.exists():
             files.move(path, aside / path.name)

@@ -175,16 +175,6 @@ def test_a_watcher_hears_of_an_evaluation(rule_run, dev, tmp_path, monkeypatch):
     assert record["content"]["accuracy"] == result.metrics["accuracy"]
 
 
-def test_the_unseen_part_stands_beside_the_whole(sample, tmp_path):
-    cut = next(n for n, each in enumerate(sample) if each.dialogue is not sample[0].dialogue)
-    helpers.write_dream(tmp_path / "train.json", sample[:cut])
-    helpers.write_dream(tmp_path / "dev.json", sample[:12])
-    result = dream_jax.evaluate(dream_jax.load("dsw"), tmp_path)
-    right = dream_jax.evaluate(dream_jax.load("dsw"), sample[cut:12]).metrics["correct"]
-    for each in (result, ensemble([result, result], "vote")):
-        assert f"({right}/{12 - cut})" in summary([each])
-
-
 def test_names_are_as_short_as_tells_them_apart():
     paths = "cpu", "/runs/cpu", "/runs/cpu/checkpoints/20", "/a/seed0", "/b/seed0", "/c/my quiz.csv"
     assert short_names(paths) == ["cpu", "runs-cpu", "cpu-20", "a-seed0", "b-seed0", "my-quiz.csv"]
