@@ -185,8 +185,7 @@ def set_aside_after(run: runs.Run, step: int) -> None:
 
 def prune(run: runs.Run, keep: int) -> None:
     """A step first stops counting as whole, since a crash can split a deletion."""
-    saved = run.checkpoints()
-    for folder in (each.path for each in saved[:-keep] if each != runs.best_of(saved)):
+    for folder in run.surplus(keep):
         if files.is_remote(folder):
             (folder / runs.COMMIT_FILE).unlink(missing_ok=True)
         else:
@@ -229,13 +228,16 @@ class Saver:
             self.wait()
 
     def _finish(self, step: int, items: list[str]) -> None:
+        run, folder = self._run, self._run.checkpoints_folder / str(step)
         with self._reporting(), self._link:
             self._writer.wait_until_finished()
             if distributed.is_leader():
                 for item in items:  # This opens every array, and reads none.
-                    _read(self._run.checkpoints_folder / str(step) / item, None)
-                locking.check_held(self._run.path)
-                prune(self._run, self._learner.config.train.keep_checkpoints)
+                    _read(folder / item, None)
+                locking.check_held(run.path)
+                if run.seen_file.exists():  # So that a step which is moved still knows.
+                    files.write_bytes(folder / runs.SEEN_FILE, run.seen_file.read_bytes())
+                prune(run, self._learner.config.train.keep_checkpoints)
 
     def check(self) -> None:
         """Raises if a save in the background has failed."""

@@ -56,7 +56,7 @@ class MetricsLog:
 
     def __init__(self, run: Run, resumed_step: int):
         # Steps past the checkpoint are about to be taken, and logged, again.
-        self.records = [each for each in together(run.metrics) if each["step"] <= resumed_step]
+        self.records = [x for x in together(run.own_metrics) if x["step"] <= resumed_step]
         self._logs = together(lambda: self._open(run, resumed_step) if is_leader() else [])
 
     def _open(self, run: Run, resumed_step: int) -> list[logs.LocalLog | logs.BucketLog]:

@@ -9,6 +9,8 @@ import numpy as np
 from dream_jax import systems
 from dream_jax.console import say, warn
 from dream_jax.errors import UserError
+from dream_jax.evaluation.exposure import Exposure
+from dream_jax.evaluation.predictions import merged
 from dream_jax.nn.learner import Neural
 from dream_jax.storage import files, outputs, runs
 from dream_jax.storage.experiment import SEED, content, differences
@@ -35,7 +37,7 @@ def average(sources: Sequence[files.PathLike], output: files.PathLike) -> runs.C
     if others or files.children(run.checkpoints_folder) != checkpoints.half_written(run):
         raise UserError(f"{run.path} is not empty. Name a new or empty folder.")
     _check_same_model(kind, members)
-    params = _mean(members)
+    params, seen = _mean(members), merged([Exposure.read(each.path) for each in members])
     if config.name:
         config.name += " averaged"
     if any(name.endswith("lora_a") for name in params):
@@ -49,7 +51,9 @@ def average(sources: Sequence[files.PathLike], output: files.PathLike) -> runs.C
     saver = checkpoints.Saver(run, learner, scored_experiment(config, members[0]))
     with contextlib.closing(saver):
         saver.save(step, State(params, ()), None, {}, average_of=paths, unfinished=unfinished)
-    return runs.find_checkpoint(run.path)
+    mean = runs.find_checkpoint(run.path)
+    files.write_bytes(mean.path / runs.SEEN_FILE, seen.to_bytes())
+    return mean
 
 
 def _mean(members: Sequence[runs.Checkpoint]) -> dict[str, Any]:
