@@ -181,17 +181,6 @@ def held_out(data: Data) -> list[Question]:
     return [question for split in splits for question in load_with_bare(data, split)]
 
 
-def seen(data: Data, split: str, questions: Sequence[Question]) -> list[bool] | None:
-    """For each question of a split, whether the training split has it. None if there is none."""
-    if split == "train" or "train" not in available_splits(data):
-        return None
-    try:
-        return overlap.Seen.of(load_with_bare(data, "train")).holds(questions)
-    except UserError as error:  # The split that is scored is whole, so its accuracy stands.
-        note(f"there is no accuracy on unseen questions, since train cannot be read. {error}")
-        return None
-
-
 def load_annotations(data: files.PathLike, split: str) -> Annotations:
     """Question types come with DREAM, or lie in a data folder's `annotation`."""
     if data_name(data) == "dream":

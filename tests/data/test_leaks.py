@@ -6,7 +6,6 @@ import json
 import pytest
 
 from dream_jax import Question, UserError, load_questions
-from dream_jax.data.sources import seen
 from dream_jax.data.types import data_hash
 from dream_jax.prompting.prompts import shot_questions
 from dream_jax.prompting.shots import drawn_shots, refuse_repeats
@@ -41,8 +40,6 @@ def test_a_sets_own_split_stays_whole_unless_asked(sample):
     data = {"train": [*sample, DEV[0], TEST[0]], "dev": DEV, "test": TEST}
     assert len(loaded(data)[0].train) == len(sample) + 2
     assert data_hash(loaded(data, drop_overlap=True)[0].train) == data_hash(sample)
-    assert seen(data, "dev", DEV) == [each.dialogue is DEV[0].dialogue for each in DEV]
-    assert seen(data, "train", sample) is None and seen(DEV, "dev", DEV) is None
 
 
 def test_a_test_split_that_cannot_be_read_stops_only_a_run_that_needs_it(sample, tmp_path):
