@@ -27,6 +27,7 @@ def run_copy(tiny_run, tmp_path):
 def test_pruning_spares_the_best(tmp_path):
     run, config = Run(tmp_path), helpers.tiny()
     experiment, state = Experiment.of(config), State({"x": jax.numpy.zeros(1)}, ())
+    run.seen_file.touch()
     for step, score in {1: 0.2, 2: 0.9, 3: 0.5}.items():  # With none of Orbax's own files.
         run.save_without_arrays(checkpoint_info(experiment, step, score), {}, {})
     for scores, kept in [({4: None, 5: 0.4}, "245"), ({6: 0.9, 7: 0.1, 8: None}, "678")]:
