@@ -226,7 +226,7 @@ def _scores(row: Row, question: Question, choice: int | None, has_scores: bool) 
     """In a table they are one cell, such as `[0.1, 0.9]` or `0.1 0.9`. A blank answer has none."""
     where, fields = row
     written, count = fields.get("scores", ""), len(question.options)
-    if fields.get("blank") is True or (written == "" and choice is None):
+    if choice is None and (written == "" or "tieorder" in fields):  # We write zeros for a blank.
         return []
     if not has_scores:
         return [float(n == choice) for n in range(count)]

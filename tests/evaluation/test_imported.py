@@ -148,7 +148,15 @@ def test_the_datas_id_column_is_matched_or_refused(tmp_path):
 
 @pytest.mark.parametrize("logits", [False, True])
 def test_our_own_scores_are_logits_only_if_they_were(logits, tmp_path):
-    text = lines("scores", [0.1, 0.2, 0.3], [1, 0]).replace("}", ', "tie_order": [0, 1]}')
+    text = lines("scores", [0.3, 0.2, 0.1], [1, 0]).replace(
+        "}", ', "prediction": 0, "tie_order": [0]}'
+    )
     (tmp_path / "metrics.json").write_text(json.dumps({"logits": logits}))
     assert read(text, tmp_path, name="predictions.jsonl")[1]["logits"] == logits
     assert not read(text, tmp_path, name="copy.jsonl")[1]["logits"]
+
+
+def test_a_blank_counts_as_wrong_however_often_it_is_imported(tmp_path):
+    scored("A\n\n", tmp_path).write(tmp_path / "out")
+    again = score_file(tmp_path / "out/predictions.jsonl", Split("test", None, ASKED))
+    assert (again.metrics["accuracy"], again.metrics["blank"]) == (0.5, 1)
