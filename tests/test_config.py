@@ -9,6 +9,7 @@ import dream_jax
 from dream_jax.config import Implied, check_effect, flatten
 from dream_jax.configs import load_config, overridden
 from dream_jax.errors import UserError
+from dream_jax.storage import hub
 from dream_jax.storage.runs import Run
 from tests import helpers
 
@@ -144,6 +145,15 @@ def test_a_run_that_is_extended_keeps_the_schedule_that_it_began_on(tiny_run, tm
     config.train.max_steps = 20
     dream_jax.train(config, "sample", tmp_path)
     helpers.assert_identical(tmp_path / "checkpoints/20", tiny_run / "checkpoints/20")
+
+
+def test_a_backbone_brings_its_form_under_the_keys_that_come_with_it(monkeypatch):
+    form = {"model.share_dialogue": False, "model.truncation": "start", "unloaded.key": 1}
+    monkeypatch.setattr(hub, "tuned_form", lambda *name: form if name == ("a/b", "v2") else {})
+    named = {"model.backbone": "a/b", "model.revision": "v2"}
+    model = load_config("encoder", named | {"model.truncation": "end"}).model
+    assert (model.share_dialogue, model.truncation) == (False, "end")
+    assert load_config("encoder", {"model.backbone": "a/b"}).model.share_dialogue
 
 
 def test_a_config_file_takes_a_variant(tmp_path):

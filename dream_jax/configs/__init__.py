@@ -48,7 +48,14 @@ def load_config(
 
 
 def overridden(settings: Settings, overrides: Settings) -> Config:
-    return unflatten(settings, overrides)
+    """Whoever names a backbone gets the form that it was tuned in, unless they set that too."""
+    if "model.backbone" not in overrides:
+        return unflatten(settings, overrides)
+    from dream_jax.storage import hub  # Only now, since it is slow to import.
+
+    revision = overrides.get("model.revision", settings["model.revision"])
+    form = hub.tuned_form(str(overrides["model.backbone"]), str(revision))
+    return unflatten(settings, {key: form[key] for key in form if key in settings}, overrides)
 
 
 def with_plugins(config: Config, files: plugin_files.Files) -> dict[str, Any]:
