@@ -6,7 +6,7 @@ Each follower rewrites one note in RUN/followers/. The trainer only reads them, 
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from etils import epath
@@ -42,31 +42,18 @@ class Follower:
 
     def __init__(self, run: epath.Path, name: str):
         self._run, self._path = run, run / FOLDER / f"{name}.json"
-        self._writing, self._ended = threading.Lock(), threading.Event()
+        self._writing, self.ended = threading.Lock(), threading.Event()
         self.scored = files.read_json(self._path)["scored"] if self._path.exists() else {}
+        self.tell({})
+        threading.Thread(target=self._beat, daemon=True).start()
 
     def tell(self, scored: dict[str, Figures]) -> None:
         # A run may have yet to be made, or be someone else's and so read-only. It is still scored.
         with self._writing, contextlib.suppress(UserError, OSError):
             self.scored |= scored
             if (self._run / "run.json").exists() or locking.is_held(self._run):
-                heard = 0 if self._ended.is_set() else time.time()
-                files.write_json(self._path, {"heard": heard, "scored": self.scored})
+                files.write_json(self._path, {"heard": time.time(), "scored": self.scored})
 
-    @contextlib.contextmanager
-    def alive(self) -> Iterator[None]:
-        """If it ends by an error, its steps are held for a while, as they are after a kill."""
-        stopped = threading.Event()
-
-        def beat() -> None:
-            while not stopped.wait(_BEAT_SECONDS):
-                self.tell({})
-
-        self.tell({})
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            yield
-        finally:
-            stopped.set()
-        self._ended.set()
-        self.tell({})
+    def _beat(self) -> None:
+        while not self.ended.wait(_BEAT_SECONDS):
+            self.tell({})

@@ -1,20 +1,19 @@
 """Scores every system on every set, and any of a run's steps as they come."""
 
 import contextlib
-import dataclasses
 import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dream_jax import systems
-from dream_jax.config import Config, unflatten
+from dream_jax.config import READING, Config, unflatten
 from dream_jax.configs import load_config
 from dream_jax.console import warn
-from dream_jax.data.sources import require_answers
+from dream_jax.data.sources import available_splits, require_answers
 from dream_jax.errors import UserError
-from dream_jax.evaluation import calibration
 from dream_jax.evaluation.exposure import is_leak
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files, followers, locking, runs
@@ -36,8 +35,10 @@ def evaluate_all(
     steps: str = "best",
 ) -> list[Predictions]:
     """A set is data and a split. One result goes to `output`, and several to OUTPUT/DATA/SYSTEM."""
-    runner, named = Runner(), {}
-    for pair in sets:
+    runner, named, root = Runner(), {}, files.as_path(output) if output else None
+    for data, name in sets:
+        # Among several sets, the splits are for those that have them.
+        pair = data, name if len(sets) == 1 or available_splits(data) else "dev"
         split = runner.split(*pair)
         require_answers(split.questions, split.data, "Add it, or use the predict command.")
         named[f"{split.data}-{split.name}" if split.name else split.data] = pair
@@ -48,25 +49,18 @@ def evaluate_all(
     def find(*sources: Config | files.PathLike) -> list[systems.Found]:
         return together(lambda: systems.find(sources, overrides, plugins))
 
-    def jobs_of(name: str, config: Config, checkpoint: runs.Checkpoint | None) -> Iterator[Job]:
-        for folder, pair in zip(short_names(list(named)), named.values(), strict=True):
-            place = f"{output}/{folder}/{name}" if len(names) * len(named) > 1 else output
-            yield Job(config, *pair, files.as_path(place) if output and place else None, checkpoint)
+    def jobs_of(name: str, config: Config, checkpoint: runs.Checkpoint | None = None) -> list[Job]:
+        folders = [f"{each}/{name}" for each in short_names(list(named))]
+        pairs = zip(named.values(), folders if len(names) * len(named) > 1 else [""], strict=True)
+        return [Job(config, *pair, root and root / folder, checkpoint) for pair, folder in pairs]
 
-    results: list[Predictions] = []
     if steps == "best":  # A mistake in any system or folder is found before the work.
         found = zip(names, find(*map(load_config, configs), *paths), strict=True)
         results = runner.run([job for name, each in found for job in jobs_of(name, *each)])
-    else:
-        every = [
-            _Steps(runner, runs.Run(path), list(jobs_of(name, Config(), None)), steps == "follow")
-            for name, path in zip(names, paths, strict=True)
-        ]
-        with contextlib.ExitStack() as stack:
-            for each in every:  # A run that must wait its turn keeps its steps too.
-                if each.follower:
-                    stack.enter_context(each.follower.alive())
-            results = [result for each in every for result in each.score(find)]
+    else:  # All are followed from the start, so a run that must wait its turn keeps its steps.
+        pairs = zip(map(runs.Run, paths), names, strict=True)
+        every = [_Steps(run, jobs_of(name, Config()), steps == "follow") for run, name in pairs]
+        results = [result for each in every for result in each.score(runner, find)]
     kind = systems.kind_of(unflatten(results[0].metrics["config"]))
     if len(names) == 1 and isinstance(kind, systems.Neural):  # It is shown beside a baseline.
         results += runner.run([Job(load_config("dsw"), *pair) for pair in named.values()])
@@ -76,78 +70,68 @@ def evaluate_all(
 class _Steps:
     """Runs the jobs with each step as their system, into a folder of its name in their outputs."""
 
-    def __init__(self, runner: Runner, run: runs.Run, jobs: Sequence[Job], follow: bool):
-        self.runner, self.run, self.jobs, self.follow = runner, run, jobs, follow
-        asked = str([(runner.split(job.data, job.split)[:2], str(job.output)) for job in jobs])
-        name = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        self.follower = followers.Follower(run.path, name) if follow and is_leader() else None
+    def __init__(self, run: runs.Run, jobs: Sequence[Job], follow: bool):
+        self.run, self.jobs, self.follow = run, jobs, follow
+        name = hashlib.sha256(str([(x.data, x.split, x.output) for x in jobs]).encode()).hexdigest()
+        self.follower = followers.Follower(run.path, name[:16]) if follow and is_leader() else None
 
-    def score(self, find: Callable[..., list[systems.Found]]) -> list[Predictions]:
+    def score(self, runner: Runner, find: Callable[..., Any]) -> list[Predictions]:
         done: dict[str, list[Predictions]] = {}
         for names in _steps(self.run, self.follow):
             claim([job for name in names for job in self._jobs(name)])
             for name in names:
-                folder = self.run.checkpoints_folder / name
                 try:
-                    ((config, step),) = find(folder)
-                    jobs = self._jobs(name, config=config, checkpoint=step)
-                    done[name] = self.runner.run(jobs)
+                    ((config, step),) = find(folder := self.run.checkpoints_folder / name)
+                    done[name] = runner.run(self._jobs(name, config=config, checkpoint=step))
                 except UserError:
                     if all(gather(folder in self.run.step_folders())):
                         raise
                     warn(f"The trainer removed step {name} before it could be scored.")
                     continue
-                if self.follower and step:
-                    self._report(self.follower, config, step, done[name])
+                if self.follower:
+                    self.follower.tell({name: _dev_figures(step, done[name])})
+                    curve = followers.dev_figures(self.run.path).values()
+                    with contextlib.suppress(UserError):  # The run may be read-only.
+                        write_events(self.run, "follower", list(curve))
         if gather(self.run.is_finished())[0]:
             by_leader(lambda: self._finish(done))
         return [result for name in sorted(done, key=int) for result in done[name]]
 
     def _jobs(self, name: str, **system: Any) -> list[Job]:
-        return [
-            dataclasses.replace(x, output=x.output and x.output / name, **system) for x in self.jobs
-        ]
-
-    def _report(
-        self,
-        follower: followers.Follower,
-        config: Config,
-        step: runs.Checkpoint,
-        results: list[Predictions],
-    ) -> None:
-        """Only the run's own dev data counts, and only if it is read as the run reads it."""
-        own, figures = step.experiment.data.get("dev"), {}
-        is_as_trained = calibration.reading(config) == calibration.reading(step.config)
-        for result in results:
-            metrics, rows = result.metrics, result.rows
-            say("Step {step}: {accuracy:.1%} ({name} on {data})".format_map(metrics))
-            is_dev = metrics["data_hash"] == own if own else metrics["split"] == "dev"
-            if is_leak([row.copied for row in rows]):
-                rows = [row for row in rows if not row.copied]
-            if is_dev and is_as_trained and rows and not figures:
-                accuracy = sum(row.prediction == row.label for row in rows) / len(rows)
-                line = {"step": step.step, "dev_accuracy": accuracy, "dev_count": len(rows)}
-                figures = {"line": line, "dev_hash": metrics["data_hash"]}
-        follower.tell({str(step.step): figures})
-        with contextlib.suppress(UserError):  # The run may be read-only.
-            write_events(self.run, "follower", list(followers.dev_figures(self.run.path).values()))
+        return [replace(x, output=x.output and x.output / name, **system) for x in self.jobs]
 
     def _finish(self, done: dict[str, list[Predictions]]) -> None:
         """Clears up what waited for the run's end, even from before this command was repeated."""
-        scored = self.follower.scored if self.follower and self.jobs[0].output else {}
-        for name in scored.keys() - done.keys():
-            with contextlib.suppress(UserError):
-                done[name] = [Predictions.read(job.output or "") for job in self._jobs(name)]
-        for name, results in done.items():
-            for job, result in zip(self._jobs(name), results, strict=True):
-                if result.metrics.pop("unfinished", False) and job.output:
-                    result.write(job.output)
-        keep = self.run.experiment().settings["train.keep_checkpoints"]
-        if self.follower and self.run.surplus(keep):
+        for name in {*done, *(self.follower.scored if self.follower else ())}:
+            folders = [job.output for job in self._jobs(name) if job.output and job.output.exists()]
+            if len(folders) == len(self.jobs):
+                done[name] = list(map(Predictions.read, folders))
+            for result in done.get(name, []):
+                if result.metrics.pop("unfinished", False) and result.folder:
+                    result.write(result.folder)
+        if self.follower:
             from dream_jax.training.checkpoints import prune  # Imports Orbax.
 
+            self.follower.ended.set()
             with contextlib.suppress(UserError), locking.exclusive(self.run.path):
-                prune(self.run, keep)
+                prune(self.run, self.run.experiment().settings["train.keep_checkpoints"])
+
+
+def _dev_figures(step: runs.Checkpoint, results: Sequence[Predictions]) -> followers.Figures:
+    """Only the run's own dev data counts, and only if it is read as the run reads it."""
+    trained, figures = step.experiment, {}
+    keys = [key for key in READING if not key.startswith(("name", "train."))]
+    for result in results:
+        metrics, rows, own = result.metrics, result.rows, trained.data.get("dev")
+        say("Step {step}: {accuracy:.1%} ({name} on {data})".format_map(metrics))
+        is_dev = metrics["data_hash"] == own if own else metrics["split"] == "dev"
+        if is_leak([row.copied for row in rows]):
+            rows = [row for row in rows if not row.copied]
+        if is_dev and rows and all(metrics["config"][key] == trained.settings[key] for key in keys):
+            accuracy = sum(row.prediction == row.label for row in rows) / len(rows)
+            line = {"step": step.step, "dev_accuracy": accuracy, "dev_count": len(rows)}
+            figures = {"line": line, "dev_hash": metrics["data_hash"]}
+    return figures
 
 
 def _steps(run: runs.Run, follow: bool) -> Iterator[list[str]]:

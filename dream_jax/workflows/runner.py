@@ -41,8 +41,9 @@ class Split(NamedTuple):
         name = split if sources.available_splits(data) else None
         return cls(sources.data_name(data), name, questions)
 
-    def identity(self) -> list[Any]:
-        return [self.data, self.name, data_hash(self.questions), extra_hash(self.questions)]
+    def fingerprint(self, config: Config, checkpoint: runs.Checkpoint | None, explain: bool) -> str:
+        asked = self.data, self.name, data_hash(self.questions), extra_hash(self.questions), explain
+        return together(lambda: fingerprint(config, checkpoint, asked))
 
     def predictions(
         self, answers: Sequence[Answer], about: dict[str, Any], **rest: Any
@@ -104,9 +105,7 @@ class Runner:
         check_same_everywhere("the system", [flatten(job.config), checkpoint and checkpoint.info])
 
         saved = together(lambda: _earlier(job))
-        wanted = together(
-            lambda: fingerprint(job.config, checkpoint, split.identity(), job.explain)
-        )
+        wanted = split.fingerprint(job.config, checkpoint, job.explain)
         if all(gather(bool(saved and saved.metrics.get("fingerprint") == wanted))) and saved:
             say(f"{job.output} is already scored.")
             return _refreshed(saved, job, checkpoint)
@@ -172,14 +171,13 @@ def score(
 ) -> Predictions:
     """Writes the result to any `output`. If it was killed before, it goes on from there."""
     config, checkpoint = system.config, system.checkpoint
-    mark = together(lambda: fingerprint(config, checkpoint, split.identity(), explain))
+    mark = split.fingerprint(config, checkpoint, explain)
     experiment = scored_experiment(config, checkpoint)
     about = system.provenance | {"fingerprint": mark} | experiment.to_json()
     trained = together(lambda: exposure_of(experiment, checkpoint))
     # Beside the output it outlives a machine that is taken away, which the cache may not.
-    journal = Journal(
-        files.as_path(output or files.cache_folder("scoring")) / f".scoring-{mark}.json"
-    )
+    folder = files.as_path(output or files.cache_folder("scoring"))
+    journal = Journal(folder / f".scoring-{mark}.json")
     journal.passes = gather(journal.passes)[0]
     with Watch("evaluate", config, output) as watch:
         answers = system.answer(split.questions, explain, journal)
@@ -203,11 +201,8 @@ def score_file(
     if output and source == files.as_path(output) / "predictions.jsonl":
         raise UserError(f"--output would replace {path}. Name another folder.")
     answers, about = read_answers(path, split.questions, split.name)
-    about |= {
-        "name": name or source.stem,
-        "scores_file": str(source),
-        "config": {"system": "imported"},
-    }
+    about |= {"name": name or source.stem, "scores_file": str(source)}
+    about["config"] = {"system": "imported"}
     result = split.predictions(answers, about, blank=set(about.pop("blank")))
     by_leader(lambda: output and result.write(output))
     return result

@@ -83,10 +83,10 @@ def test_steps_wait_for_a_live_follower_and_not_for_a_dead_one(run, monkeypatch,
         return [int(folder.name) for folder in run.surplus(keep=1)]
 
     assert surplus() == [0, 1, 2]
-    with pytest.raises(KeyboardInterrupt), (follower := followers.Follower(run.path, "a")).alive():
-        assert surplus() == []
-        follower.tell(figures(0, 0.9) | figures(1, 0.4))
-        raise KeyboardInterrupt
+    follower = followers.Follower(run.path, "a")
+    assert surplus() == []
+    follower.tell(figures(0, 0.9) | figures(1, 0.4))
+    follower.ended.set()
     assert surplus() == [1]
     monkeypatch.setattr(followers, "GRACE_SECONDS", 0)
     assert surplus() == [1, 2] and find_checkpoint(run.path).step == 0
