@@ -103,9 +103,9 @@ class _Steps:
     def _finish(self, done: dict[str, list[Predictions]]) -> None:
         """Clears up what waited for the run's end, even from before this command was repeated."""
         for name in {*done, *(self.follower.scored if self.follower else ())}:
-            folders = [job.output for job in self._jobs(name) if job.output and job.output.exists()]
-            if len(folders) == len(self.jobs):
-                done[name] = list(map(Predictions.read, folders))
+            folders = [job.output for job in self._jobs(name) if job.output]
+            with contextlib.suppress(UserError):  # The user may have cleared some away.
+                done |= {name: list(map(Predictions.read, folders))} if folders else {}
             for result in done.get(name, []):
                 if result.metrics.pop("unfinished", False) and result.folder:
                     result.write(result.folder)

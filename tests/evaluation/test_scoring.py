@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -136,7 +138,9 @@ def test_following_waits_for_a_live_trainer_and_for_nothing_else(
     monkeypatch.setattr(evaluating, "PATIENCE_SECONDS", 0)
     rule_run.mark(finished=False)
     with locking.exclusive(rule_run.path):
-        monkeypatch.setattr(evaluating.time, "sleep", finish)
+        monkeypatch.setattr(
+            evaluating, "time", SimpleNamespace(sleep=finish, monotonic=time.monotonic)
+        )
         assert len(follow(rule_run.path)) == 1
     assert "unfinished" not in Predictions.read(tmp_path / "out/0").metrics
 
