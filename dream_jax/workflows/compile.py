@@ -151,10 +151,12 @@ def compile_for(
     if data:
         loaded = load_training_data(config, data)[0]
         schedule = Schedule(learner, loaded)
-        engine = Engine(learner, devices, steps=schedule.total)
+        engine = Engine(learner, devices, steps=schedule.horizon)
         uses = _uses(engine, schedule, loaded)
     else:
-        engine = Engine(learner, devices, steps=config.train.max_steps)
+        engine = Engine(
+            learner, devices, steps=config.train.schedule_steps or config.train.max_steps
+        )
         uses = Counter([_Program(config.train.rows, config.train.row_length, True)])
     # One at a time, so that each is timed alone.
     programs = sorted(uses, key=lambda each: (not each.trains, -uses[each]))
