@@ -50,7 +50,7 @@ class Trainer:
                 f"{run.path} is already at step {start.step}, past the {self.total} that "
                 "config.train.max_steps or .epochs asks for. Raise that, or use a new --workdir."
             )
-        self.engine = spare.engine_for(start.learner, self.total)
+        self.engine = spare.engine_for(start.learner, self.horizon)
         with working(self.engine):
             upcoming = self.schedule.rest_of_epoch(start.step)
             self.engine.prepare(self.schedule.examples, upcoming, trains=True)
