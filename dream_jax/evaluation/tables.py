@@ -3,10 +3,12 @@
 import calendar
 import csv
 import io
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 _MONTHS = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:]])
 _NO_LETTER = r"[\x00-@\[-`{-\xbf\u2000-\u20cf\uff00-\uff20]"
@@ -24,6 +26,9 @@ _LATEX_ESCAPES = str.maketrans(
     | {sign: f"\\{sign}" for sign in "_&%#${}"}
     | {sign: f"{{{sign}}}" for sign in "[*"}  # The end of the row above would take these.
 )
+# What an article's page holds: its width in normal and in small type, and its lines.
+_TEXT_EMS, _SMALL_TEXT_EMS, _LINES = 33, 39, 36
+_WIDEST_EMS = 12  # Of one column, in a table that must wrap.
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,14 @@ Cell = str | Number
 class Table:
     rows: Sequence[Sequence[Cell]]  # The first is the header.
     note: str = ""  # What a caption needs.
+    names: int = 1  # How many columns at the left say what a row is.
 
     @classmethod
-    def of(cls, records: Sequence[dict[str, Cell]], note: str = "") -> "Table":
+    def of(cls, records: Sequence[dict[str, Cell]], note: str = "", names: int = 1) -> "Table":
         """From each row's cells by their titles. A column that no row fills is left out."""
-        titles = [title for title in records[0] if any(each[title] for each in records)]
-        return cls([titles, *([each[title] for title in titles] for each in records)], note)
+        every = dict.fromkeys(title for each in records for title in each)
+        titles = [title for title in every if any(each.get(title) for each in records)]
+        return cls([titles, *([x.get(key, "") for key in titles] for x in records)], note, names)
 
     def markdown(self) -> str:
         """The first column is set left, and the others right."""
@@ -68,12 +75,28 @@ class Table:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def latex(self) -> str:
-        """A `tabular` to input, under its note as a comment."""
-        header, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in self.rows)
-        lines = ["% A table from dream_jax. It needs the booktabs package."]
-        lines += [f"% {line}" for line in textwrap.wrap(self.note, 98)]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.rows[0]) - 1)}}}", r"\toprule", header]
-        return "\n".join([*lines, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        """A `tabular` under its note. If that would not fit an article's page, it is set smaller,
+        its text wraps, and it goes on in more parts, each with the header and the names."""
+        header, *body = self.rows
+        columns = [list(map(str, column)) for column in zip(*self.rows, strict=True)]
+        widths, size = [max(map(_ems, column)) for column in columns], ""
+        if sum(widths) + 1.2 * len(widths) > _TEXT_EMS:
+            size = r"\footnotesize\setlength{\tabcolsep}{0.5em}"
+            widths = [min(_WIDEST_EMS, max(map(_ems, [*x[0].split(), *x[1:]]))) for x in columns]
+        bands = [list(range(self.names))]
+        for n in range(self.names, len(columns)):
+            if sum(widths[k] + 1 for k in [*bands[-1], n]) > _SMALL_TEXT_EMS:
+                bands.append(list(range(self.names)))
+            bands[-1].append(n)
+        height = max(_ems(cell) / w for x, w in zip(columns, widths, strict=True) for cell in x[1:])
+        step = _LINES if height <= 1 else math.ceil(_LINES / 2 / height)  # Wrapping wastes room.
+        parts = "\\par\\medskip\n".join(
+            _tabular([header, *body[top : top + step]], {n: widths[n] for n in band})
+            for band in bands
+            for top in range(0, len(body), step)
+        )
+        notes = textwrap.wrap(f"A table from dream_jax. It needs the booktabs package. {self.note}")
+        return "".join(f"% {line}\n" for line in notes) + f"{{{size}%\n{parts}}}\n"
 
     def csv(self) -> str:
         """Each number gets a column of its own, and so does a mark."""
@@ -88,6 +111,31 @@ class Table:
         return {f"{name}.tex": self.latex().encode(), f"{name}.csv": self.csv().encode()}
 
 
+def _ems(text: str) -> float:
+    """A width that text in LaTeX's own font stays within."""
+    narrow, wide = re.findall(r"[.,:;() fijlrt]", text), re.findall(r"[^0-9a-z.,:;() ]|[mw]", text)
+    return 0.56 * len(text) - 0.16 * len(narrow) + 0.36 * len(wide) + 0.1
+
+
+def _tabular(rows: Sequence[Sequence[Cell]], widths: dict[int, float]) -> str:
+    """Of the columns that `widths` has."""
+
+    def fitted(cell: Cell, n: int, line: str) -> str:
+        if isinstance(cell, Number) or _ems(cell) <= widths[n]:
+            return _latex_cell(cell)
+        # A path or a setting has no spaces, so it may break at its signs too.
+        words = (re.findall(r"[^_/=]{1,10}[_/=]*|[_/=]+", word) for word in cell.split())
+        text = " ".join(r"\allowbreak{}".join(map(_latex_cell, pieces)) for pieces in words)
+        ragged = "left" if n else "right"
+        return rf"\parbox[{line}]{{{widths[n]:.1f}em}}{{\ragged{ragged}\strut {text}\strut}}"
+
+    lines = [[fitted(x[n], n, "t" if at else "b") for n in widths] for at, x in enumerate(rows)]
+    header, *body = (" & ".join(cells) + r" \\" for cells in lines)
+    opening = rf"\noindent\begin{{tabular}}{{l{'r' * (len(widths) - 1)}}}"
+    closing = "\\bottomrule\n\\end{tabular}"
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, closing])
+
+
 def _latex_cell(cell: Cell) -> str:
     if isinstance(cell, str):
         return re.sub("-(?=-)", "-{}", " ".join(cell.split()).translate(_LATEX_ESCAPES))
@@ -97,18 +145,14 @@ def _latex_cell(cell: Cell) -> str:
     return rf"${text}$\rlap{{$^*$}}" if cell.marked else f"${text}$"
 
 
-def _parts(title: str, cell: Cell) -> dict[str, str | float]:
+def _parts(title: str, cell: Cell) -> dict[str, Any]:
     if isinstance(cell, str):
         return {title: cell} if cell else {}
     if cell.high is not None:
         stem = title.removesuffix("interval")
         return {f"{stem}low": cell.value, f"{stem}high": cell.high}
-    parts: dict[str, str | float] = {title: cell.value}
-    if cell.spread is not None:
-        parts[f"{title}: spread"] = cell.spread
-    if cell.marked:
-        parts[f"{title}: significant"] = "*"
-    return parts
+    parts = {": spread": cell.spread, ": significant": "*" if cell.marked else None}
+    return {title: cell.value} | {title + key: x for key, x in parts.items() if x is not None}
 
 
 def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
