@@ -5,18 +5,23 @@ from typing import Any
 
 from dream_jax.data.types import Question, data_hash, leaders
 from dream_jax.errors import UserError
-from dream_jax.evaluation.predictions import Prediction, Predictions
+from dream_jax.evaluation.predictions import Prediction, Predictions, refuse_leak
 from dream_jax.evaluation.tables import spreadsheet
 from dream_jax.storage import files, outputs
 
 _COLUMNS = ("dialogue", "number", "question", "chosen", "probability", "right answer", "note")
+_EVIDENCE = ("deciding turn", "each turn's evidence")
 
 Rows = list[Sequence[Any]]
 
 
 def answer_table(questions: Sequence[Question], result: Predictions) -> Rows:
-    pairs = zip(questions, result.rows, strict=True)
-    return [_COLUMNS, *(_cells(question, row, result) for question, row in pairs)]
+    table: Rows = [_COLUMNS + _EVIDENCE if any(row.evidence for row in result.rows) else _COLUMNS]
+    for question, row in zip(questions, result.rows, strict=True):
+        each = "; ".join(f"turn {n}: {x:z.3g}" for n, x in enumerate(row.evidence or [], 1))
+        evidence = [_deciding_turn(question, row), each] if row.evidence else []
+        table.append([*_cells(question, row, result), *evidence])
+    return table
 
 
 def doubts(result: Predictions) -> list[int]:
@@ -24,7 +29,7 @@ def doubts(result: Predictions) -> list[int]:
     likelihoods = {
         n: result.probabilities(row)[row.label]
         for n, row in enumerate(result.rows)
-        if row.label not in (None, row.prediction)
+        if row.label is not None and row.prediction not in (row.label, None)
     }
     return sorted(likelihoods, key=likelihoods.__getitem__)
 
@@ -34,6 +39,7 @@ def doubt_table(questions: Sequence[Question], result: Predictions) -> Rows:
         raise UserError("These are not the questions that were scored. Name those with --data.")
     if not result.metrics["labelled"]:
         raise UserError("These questions have no labels to doubt.")
+    refuse_leak(result, "Looking for wrong labels")
     table: Rows = [(*_COLUMNS[:-1], "its probability", "turns", "note")]
     for question, row in ((questions[n], result.rows[n]) for n in doubts(result)):
         *cells, note = _cells(question, row, result)
@@ -68,7 +74,7 @@ def _cells(question: Question, row: Prediction, result: Predictions) -> Sequence
         question.dialogue.id,
         question.index + 1,
         question.text,
-        question.options[row.prediction],
+        question.options[row.prediction or 0],
         round(max(result.probabilities(row)), 4) if result.has_probabilities else "",
         "" if row.label is None else question.options[row.label],
         "; ".join(remark for remark, applies in remarks.items() if applies),

@@ -20,14 +20,18 @@ TEST = (
     "number of pairs. Tests and intervals allow for the choice of questions, not of seeds."
 )
 _NOTES = {
-    "Unseen (%)": "Unseen is the accuracy on dialogues that do not recur in training.",
+    "Trained on": "Trained on counts the questions whose dialogue a system has trained on.",
+    "Unseen (%)": "Unseen is the accuracy on the others.",
     "Ties": "Ties counts the questions on which options shared the top score, in any seed.",
     "Cut": "Cut counts those whose dialogue was too long to read whole.",
+    "Blank": "Blank counts those left unanswered, which are wrong.",
 }
 # What a table counts, and the report's page lists.
 FLAGS: dict[str, Callable[[Prediction], bool | None]] = {
-    "ties": lambda row: len(leaders(row.scores)) > 1,
+    "ties": lambda row: not row.blank and len(leaders(row.scores)) > 1,
     "truncated": lambda row: row.truncated,
+    "blank": lambda row: row.blank,
+    "trained_on": lambda row: row.seen,
 }
 
 
@@ -70,6 +74,8 @@ class Standing:
     unfinished: bool
     ties: int
     truncated: int
+    blank: int
+    trained_on: int | None  # None if it is unknown.
     questions: int | None = None  # That have a label.
     correct: int = 0  # Over all seeds.
     mean: float | None = None  # None if a seed diverged, since the others would flatter it.
@@ -85,10 +91,12 @@ class Standing:
         own = cls(accuracies, steps, any(x.get("unfinished") for x in about), **counts)
         own.questions = runs[0].metrics["labelled"] if runs else None
         own.correct = sum(run.metrics["correct"] for run in runs)
+        if any(run.metrics.get("trained_on") is None for run in runs):
+            own.trained_on = None
         if None not in accuracies:
             whole = over_seeds(runs, [n for n, x in enumerate(runs[0].rows) if x.label is not None])
             own.mean, own.interval, own.deviation = whole.values()
-        if all(0 < x.get("unseen", {}).get("labelled", 0) < x["labelled"] for x in about):
+        if own.interval and own.trained_on and all(x["unseen"]["labelled"] for x in about):
             accuracy = float(np.mean([x["unseen"]["accuracy"] for x in about]))
             own.unseen = {"accuracy": accuracy, "count": about[0]["unseen"]["labelled"]}
         return own
@@ -128,9 +136,11 @@ class Comparison:
             "Gap": percent(gap.difference) if gap else "",
             "Gap's interval": between(gap.interval if gap else None),
             "p": Number(gap.p_value, form=".2g") if gap else "",
+            "Trained on": "unknown" if own.trained_on is None else Number(own.trained_on, form=","),
             "Unseen (%)": percent(own.unseen["accuracy"] if own.unseen else None),
             "Ties": _counted(own.ties),
             "Cut": _counted(own.truncated),
+            "Blank": _counted(own.blank),
         }
 
     def table(self, first: str, order: Sequence[str] = (), without: str = "Seeds") -> Table:
@@ -184,10 +194,12 @@ def summary(results: Sequence[Predictions]) -> str:
             "accuracy": f"{own.mean:.1%}" if own.interval else "-",
             "95% interval": "{:.1%} to {:.1%}".format(*own.interval) if own.interval else "-",
             "correct": f"{own.correct}/{own.questions}" if own.interval else "-",
+            "trained on": "unknown" if own.trained_on is None else own.trained_on,
             "unseen": unseen.format_map(about["unseen"]) if own.unseen else "",
             "questions": about["count"],
             "ties": own.ties,
             "truncated": own.truncated,
+            "blank": own.blank or "",
         }
         rows.append({title: str(cell) for title, cell in row.items()})
         if "order_dependent" in about:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from dream_jax.data import sources
 from dream_jax.data.types import Annotations, Question, data_hash
+from dream_jax.errors import UserError
 from dream_jax.evaluation import paper
 from dream_jax.evaluation.comparison import FLAGS, Comparison, compare, names, over_seeds
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.report.lineup import logged
+from dream_jax.report.lineup import SCORED, logged
 
 # For each way of dividing the questions, the places of those in each group.
 Groups = dict[str, dict[str, list[int]]]
@@ -23,16 +25,23 @@ CURVES = {
     "loss": "Training loss",
     "dev_loss": "Dev loss",
     "dev_accuracy": "Dev accuracy during the run",
+    SCORED: "Accuracy on these questions",
     "tokens_per_second": "Tokens per second",
 }
 _TURNS = {"1-2": 2, "3-4": 4, "5-10": 10, "11-20": 20, "21+": np.inf}  # By upper bound.
+_MAX_GROUPS = 100
 _CALIBRATION_BINS = 10
 _MAX_PAIRED_RUNS = 24  # A sweep's seeds make thousands of pairs, which the page does not show.
 
 
-def groups_of(questions: Sequence[Question], annotations: Annotations) -> Groups:
+def groups_of(questions: Sequence[Question], annotations: Annotations, column: str) -> Groups:
     """A question is under a type once for each annotator who gave it that type."""
+    values = sources.column_values(questions, column) if column else []
+    if len(set(values)) > _MAX_GROUPS:
+        raise UserError(f"{column} has over {_MAX_GROUPS} values. Add a column that groups them.")
     found: Groups = defaultdict(lambda: defaultdict(list))
+    for n, value in enumerate(values):
+        found["by_column"][value or "(blank)"].append(n)
     for n, letters in paper.labels(questions, annotations):
         for name in paper.type_names(letters):
             found["by_type"][name].append(n)
@@ -46,7 +55,7 @@ def groups_of(questions: Sequence[Question], annotations: Annotations) -> Groups
     orders = {"by_type": paper.TYPES_AND_SCOPES, "by_turns": _TURNS}
     return {
         key: {x: found[key][x] for x in orders.get(key, sorted(found[key])) if x in found[key]}
-        for key in ("by_type", "by_turns", "by_target", "by_distractor")
+        for key in ("by_type", "by_turns", "by_target", "by_distractor", "by_column")
     }
 
 
@@ -128,7 +137,7 @@ def _figures(comparison: Comparison, groups: Groups, annotators: int) -> Figures
 
 def calibration(*runs: Predictions) -> Figures:
     """Confidence is the chosen option's probability. `error` is the expected gap."""
-    rows = [(run, row) for run in runs for row in run.rows]
+    rows = [(run, row) for run in runs for row in run.rows if not row.blank]
     sure = np.array([max(run.probabilities(row)) for run, row in rows])
     right = np.array([row.prediction == row.label for _, row in rows])
     place = np.minimum(sure * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)

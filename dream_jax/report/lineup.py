@@ -1,5 +1,7 @@
 """Which runs a report compares, which of them are seeds of one system, and what they logged."""
 
+import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,9 +12,10 @@ from dream_jax.evaluation.comparison import names, set_name
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files
 from dream_jax.storage.experiment import SEED, Experiment, differences
-from dream_jax.storage.runs import Run
+from dream_jax.storage.runs import Run, find_checkpoint
 
 MAX_SYSTEMS = 100  # Every pair is tested and shown.
+SCORED = "scored_accuracy"  # The curve of a run whose steps were each scored.
 _DEPTH = 4  # A sweep keeps its predictions three folders down.
 
 Systems = dict[str, list[Predictions]]  # Each system's results on one set: one for each seed.
@@ -20,7 +23,7 @@ Systems = dict[str, list[Predictions]]  # Each system's results on one set: one 
 
 def lineups(given: Sequence[files.PathLike], splits: Mapping[str, str]) -> dict[str, Systems]:
     """The systems on each set. Here and in `splits`, a set is the hash of its questions."""
-    runs = {run.folder: run for each in given for run in _read(each, splits)}
+    runs = {run.folder: run for each in given for run in _one_step_each(_read(each, splits))}
     groups = _seed_groups(list(runs.values()))
     found: dict[str, Systems] = {key: {} for key in splits}
     for name, group in zip(names(groups), groups, strict=True):
@@ -32,7 +35,7 @@ def lineups(given: Sequence[files.PathLike], splits: Mapping[str, str]) -> dict[
 def _read(given: files.PathLike, splits: Mapping[str, str]) -> Iterator[Predictions]:
     """A predictions folder, or those in it that are named after a split or are of its questions."""
     top = files.as_path(given)
-    found = [x for n in range(_DEPTH + 1) for x in sorted(top.glob(f"{'*/' * n}metrics.json"))]
+    found = [x for n in range(_DEPTH + 1) for x in files.matching(top, f"{'*/' * n}metrics.json")]
     wanted = [
         path
         for path in found
@@ -47,6 +50,26 @@ def _read(given: files.PathLike, splits: Mapping[str, str]) -> Iterator[Predicti
                 "--data and --split, or evaluate it again."
             )
         yield run
+
+
+def _one_step_each(runs: Iterator[Predictions]) -> Iterator[Predictions]:
+    """Of a run's several steps, the run's own best, or else the last. All make its curve.
+
+    Choosing by these accuracies would flatter the run, and on test it would spoil the figure.
+    """
+    by_run: dict[Any, dict[int, Predictions]] = defaultdict(dict)
+    for run in runs:
+        about = run.metrics
+        home = about.get("checkpoint", "").rpartition("/checkpoints/")[0] or run.folder
+        by_run[home, about["data_hash"], str(about["config"])].setdefault(about.get("step", 0), run)
+    for steps in by_run.values():
+        chosen = steps[max(steps)]
+        if len(steps) > 1:
+            with contextlib.suppress(OSError, UserError):
+                chosen = steps.get(find_checkpoint(_run_behind(chosen).path).step, chosen)
+            curve = [{"step": n, SCORED: steps[n].metrics["accuracy"]} for n in sorted(steps)]
+            chosen.metrics[SCORED] = curve
+        yield chosen
 
 
 def _seed_groups(runs: Sequence[Predictions]) -> list[list[Predictions]]:
@@ -91,11 +114,11 @@ def _run_behind(predictions: Predictions) -> Run:
 
 
 def logged(predictions: Predictions) -> list[dict[str, Any]]:
-    """The log of the run behind the predictions, if it can be found."""
+    """The log of the run behind the predictions, if it can be found, and its scored steps."""
     log = []
     if "checkpoint" in predictions.metrics and "average_of" not in predictions.metrics:
         try:
             log = _run_behind(predictions).metrics()
         except (OSError, UserError) as error:
             warn(f"{predictions.name} has no training curves. {error}")
-    return log
+    return log + predictions.metrics.get(SCORED, [])

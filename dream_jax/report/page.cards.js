@@ -1,33 +1,37 @@
 // One question as a card on the page, and many as a CSV file. A question is known by its place, n.
 const questionId = (n) => `${dialogues[questions[n].dialogue].id}/${questions[n].index + 1}`;
 const cardId = (n) => `card-${n}`;
-const opened = new Set(); // The cards that show every system.
 const isRight = (system, n) => system.chosen[n] === questions[n].label;
-const letter = (option) => (option < 26 ? String.fromCharCode(65 + option) : String(option + 1));
+const letter = (option) => (option === null ? "" : option < 26 ? String.fromCharCode(65 + option) : String(option + 1));
 const typesOf = (n) => Object.keys(members.by_type).filter((name) => groups.get(groupName("by_type", name)).has(n));
 
 function answerTable(n, shown) {
   const { options } = questions[n];
   return table(["", ...options.map((_, option) => letter(option))], shown.map((system) => {
     const right = system.seeds?.filter((seed) => isRight(seed, n)).length;
-    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.ties.includes(n) && "tied", system.truncated.includes(n) && "dialogue cut"];
+    const notes = [system.seeds?.length && `${right} of ${system.seeds.length} seeds right`, system.ties.includes(n) && "tied", system.truncated.includes(n) && "dialogue cut", system.blank.includes(n) && "no answer"];
     return [[label(system), " ", element("small", "", notes.filter(Boolean).join(", "))], ...system.values[n].map((value, option) => element("span",
       system.chosen[n] === option ? `value ${isRight(system, n) ? "right" : "wrong"}` : "value",
       value === null ? "–" : system.probabilities ? `${Math.round(100 * value)}%` : value.toFixed(2)))];
   }), "answers");
 }
 
-// Each turn, shaded by its part in the choice of `explained`, if a system has evidence.
+// Each turn, shaded by its part in the choice of `explained`, if a system has evidence. None is ever clipped.
 function dialogueOf(n, explained, marked) {
-  const evidence = explained?.evidence[n], most = Math.max(1e-9, ...(evidence ?? []).map(Math.abs));
+  const isTie = explained && (explained.seeds?.length ? explained.seeds : [explained]).every((each) => each.ties.includes(n));
+  const evidence = isTie ? undefined : explained?.evidence[n], most = Math.max(1e-9, ...(evidence ?? []).map(Math.abs));
+  const deciding = evidence?.findIndex((effect) => effect > 0 && effect === Math.max(...evidence));
   const turns = dialogues[questions[n].dialogue].turns.map(([speaker, text], turn) => {
     const node = element("p", speaker && speaker === questions[n].target ? "target" : "", speaker ? element("b", "", marked(`${speaker}: `)) : [], marked(text));
     if (!evidence) return node;
     const effect = evidence[turn];
-    node.prepend(element("small", "effect", `${effect < 0 ? "−" : "+"}${Math.abs(effect).toFixed(2)}`));
+    node.prepend(element("small", "effect", `${effect <= -0.005 ? "−" : "+"}${Math.abs(effect).toFixed(2)}`));
+    node.classList.toggle("deciding", turn === deciding);
     return tinted(node, effect < 0 ? "behind" : "accent", (0.3 * Math.abs(effect)) / most);
   });
-  const caption = evidence ? element("p", "note", label(explained), ` chose ${letter(explained.chosen[n])}. Each turn shows what it adds to that option's lead.`) : [];
+  const key = () => element("span", "key", tinted(element("span", "", "adds to its lead"), "accent", 0.3), " ", tinted(element("span", "", "takes from it"), "behind", 0.3));
+  const verdict = isTie ? [" by lot: it was a tie, so no turn decided it."] : [deciding >= 0 ? `, most of all for turn ${deciding + 1}, in the box. ` : ", and no single turn decided it. ", key()];
+  const caption = explained ? element("p", "note", label(explained), ` chose ${letter(explained.chosen[n])}`, verdict) : [];
   return element("div", "", caption, element("div", "dialogue", turns));
 }
 
@@ -43,12 +47,13 @@ function card(n, picked, search) {
     return element("div", isAnswer ? "option answer" : "option", element("b", "", letter(option)), element("p", "", marked(text), isAnswer ? " ✓" : ""));
   });
   const all = [...new Set([...picked, ...systems])];
-  const first = systems.length <= FEW || opened.has(n) ? all : picked.length ? picked : all.slice(0, 3);
+  const first = systems.length <= FEW || opened.has(cardId(n)) ? all : picked.length ? picked : all.slice(0, 3);
   const scores = element("div", "", answerTable(n, first));
   if (first.length < all.length) {
     const more = element("button", "quiet", `Show all ${systems.length} systems`);
     more.addEventListener("click", () => {
-      opened.add(n);
+      opened.add(cardId(n));
+      keep({});
       scores.replaceChildren(answerTable(n, all));
       focusOn(scores);
     });
@@ -56,7 +61,7 @@ function card(n, picked, search) {
   }
   const explained = (picked.length ? picked : systems).find((each) => each.evidence[n]);
   return withProperties(element("article", "", element("div", "tags", self, tags.map((tag) => element("span", "", tag))),
-    dialogueOf(n, explained, marked), element("div", "", element("h3", "", marked(question.text)), options, scores)), { id: cardId(n) });
+    dialogueOf(n, explained, marked), element("div", "asked", element("h3", "", marked(question.text)), options, scores)), { id: cardId(n) });
 }
 
 // Text that a spreadsheet would run, or take for a number or a date, gains an apostrophe.
@@ -83,6 +88,5 @@ function saveCsv(found, picked) {
   ];
   const rows = [columns.map(([title]) => title), ...found.map((n) => columns.map(([, value]) => value(n)))];
   // The byte-order mark tells Excel that this is UTF-8.
-  const file = new Blob(["\ufeff", ...rows.map((row) => `${row.map(csvCell).join(",")}\r\n`)], { type: "text/csv" });
-  withProperties(element("a"), { href: URL.createObjectURL(file), download: "questions.csv" }).click();
+  download("questions.csv", `\ufeff${rows.map((row) => `${row.map(csvCell).join(",")}\r\n`).join("")}`);
 }

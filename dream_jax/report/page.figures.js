@@ -28,27 +28,45 @@ function plot(name, alt) {
   return scroller(width > 900 ? "plot wide" : "plot", image);
 }
 
+// The note's first sentence stands above the figures, and the small print below.
 function section(id, title, note, ...parts) {
-  const node = element("section", "", element("h2", "", title), element("p", "note", note), element("div", "parts", ...parts));
+  const [first, ...rest] = note.split(/(?<=\.) /);
+  const node = element("section", "", element("h2", "", title), element("p", "note", first), element("div", "parts", ...parts), element("p", "note", rest.join(" ")));
   byId("figures").append(withProperties(node, { id }));
   byId("contents").append(link({ section: id }, title));
 }
 
+// A table's LaTeX and CSV, to copy or to save.
+function sources(name) {
+  const kinds = [["tex", "LaTeX"], ["csv", "CSV"]].map(([kind, title]) => {
+    const text = tables[name][kind], save = element("button", "quiet", `Save ${name}.${kind}`);
+    save.addEventListener("click", () => download(`${name}.${kind}`, text));
+    const box = withProperties(element("textarea"), { value: text.replace("\ufeff", ""), readOnly: true, rows: 7, wrap: "off", ariaLabel: `${name} as ${title}` });
+    return element("div", "", box, save);
+  });
+  return fold(`sources-${name}`, "sources", "LaTeX and CSV", kinds);
+}
+
 // One of the report's tables. `dress(title, cell, system, record)` may give a cell something other than its plain text.
-function reportTable(name, className, dress, header = titlesOf(name)) {
+function shownTable(name, className, dress, header = titlesOf(name)) {
   const rows = recordsOf(name).map((record) => titlesOf(name).map((title) => {
     const cell = record[title], system = named(record.System.text);
-    if (!system) return element("span", "soft", cell.text); // One of the paper's rows.
+    if (!system) return element("span", name === "overview" ? "" : "soft", cell.text); // Of another set, or of the paper.
     return (cell.text && dress(title, cell, system, record)) || (title === "System" ? toggle(system) : cell.text);
   }));
-  return table(header, rows, className);
+  const node = withProperties(table(header, rows, className), { id: `table-${name}` });
+  for (const cell of node.querySelectorAll("td:not(:first-child)")) cell.classList.toggle("starred", cell.textContent.endsWith("*"));
+  return node;
 }
+
+const reportTable = (name, className, ...rest) => element("div", className.includes("wide") ? "wide" : "", shownTable(name, className, ...rest), sources(name));
 
 function showVerdict() {
   const [best, second] = systems, source = figures.dream_split ? `DREAM's ${figures.dream_split} split: ` : "";
   byId("title").append(`${source}${counted(figures.questions, "question")} on ${counted(figures.dialogues, "dialogue")}`);
   const say = (...parts) => byId("verdict").append(...parts);
   say(element("b", "", best.name), ` scores ${best.record["Accuracy (%)"].text}%${best.seeds.length ? `, the mean of ${best.seeds.length} seeds` : ""}.`);
+  if (best.record["Trained on"].value) say(` It has trained on the dialogues of ${best.record["Trained on"].text} of these questions.`);
   if (figures.unfinished.some(Boolean)) byId("unfinished").hidden = false;
   if (!second) return;
   const pair = comparison(best, second);
@@ -59,12 +77,12 @@ function showVerdict() {
 }
 
 function showAccuracy() {
-  const outcomes = { Ties: "tied", Cut: "truncated" };
-  function dress(title, { text }, { name, system }) {
+  const outcomes = { Ties: "tied", Cut: "truncated", Blank: "blank", "Trained on": "trained-on" };
+  function dress(title, { text, value }, { name, system }) {
     if (title === "Accuracy (%)") return questionsLink({ system: name }, element("b", "", text));
     if (title === "Unseen (%)") return [text, element("small", "", ` of ${count(figures.unseen[system].count)}`)];
     if (title === "Step") return element("span", "steps", text);
-    return outcomes[title] && questionsLink({ system: name, outcome: outcomes[title] }, text);
+    return outcomes[title] && value && questionsLink({ system: name, outcome: outcomes[title] }, text);
   }
   const notes = [
     tables.accuracy.note,
@@ -90,7 +108,7 @@ function showSignificance() {
     ["Lead of the row over the column", ...systems.map(label)],
     systems.map((a) => [toggle(a), ...systems.map((b) => cell(a, b))]),
     `wide grid matrix ${systems.length > FEW ? "dense" : ""}`);
-  const list = reportTable("significance", "slim pairs", (title, { text }, system, { Over }) =>
+  const list = shownTable("significance", "slim pairs", (title, { text }, system, { Over }) =>
     (title === "Lead" ? compared(system, named(Over.text), text) : ["System", "Over"].includes(title) && label(named(text))));
   const notes = [
     tables.significance.note,
@@ -99,7 +117,7 @@ function showSignificance() {
     "Click a lead to see where the two differ.",
   ];
   section("significance", "Significance", notes.filter(Boolean).join(" "),
-    pairs.length > 3 ? [matrix(), element("details", "wide", element("summary", "", "Every pair's interval and p"), list)] : list);
+    pairs.length > 3 ? [matrix(), fold("pairs", "wide", "Every pair's interval and p", list)] : list, element("div", "wide", sources("significance")));
 }
 
 function groupTable(key) {
@@ -122,13 +140,19 @@ function groupTable(key) {
 }
 
 showVerdict();
+if (tables.overview) {
+  const [, first] = titlesOf("overview");
+  section("overview", "Overview", `${tables.overview.note} The rest of this page is of ${first}.`,
+    reportTable("overview", "slim", (title, { text }, { name }) => title === first && questionsLink({ system: name }, text)));
+}
 showAccuracy();
 if (systems.length > 1) showSignificance();
+if (tables.by_column) section("column", `By ${figures.group_by}`, `${tables.by_column.note} Darker is higher.`, groupTable("by_column"));
 if (tables.by_type) {
   section("types", "Question type", `${tables.by_type.note} Darker is higher.`, groupTable("by_type"), plot("by_type", "Accuracy by question type"));
 }
 section("length", "Dialogue length", `${tables.by_turns.note} Darker is higher.`, groupTable("by_turns"), plot("by_turns", "Accuracy by number of turns"));
-section("speakers", "Speakers and distractors", `${tables.by_target.note} ${tables.by_distractor.note}`, groupTable("by_target"), groupTable("by_distractor"));
+section("speakers", "Speakers and distractors", `Accuracy (%) with and without each. A target speaker is the one whom the question mentions. A confusing distractor: ${tables.by_distractor.note.replace(/^.*?\. A/, "a")}`, groupTable("by_target"), groupTable("by_distractor"));
 if (tables.calibration) {
   section("calibration", "Calibration",
     `${tables.calibration.note} A system on the dashed line is right as often as it is confident. The plot leaves out bins of under ten answers.`,

@@ -28,7 +28,7 @@ const pairs = recordsOf("significance").map((record) => ({
 }));
 const comparison = (a, b) => pairs.find(({ better, worse }) => (better === a.name && worse === b.name) || (better === b.name && worse === a.name));
 
-const DIVISIONS = { by_type: "Type", by_turns: "Turns", by_target: "Target speaker", by_distractor: "Confusing distractor" };
+const DIVISIONS = { by_type: "Type", by_turns: "Turns", by_target: "Target speaker", by_distractor: "Confusing distractor", by_column: figures.group_by };
 const groupName = (key, name) => `${DIVISIONS[key]}: ${name}`;
 const groups = new Map(Object.keys(DIVISIONS).flatMap((key) =>
   Object.entries(members[key]).map(([name, held]) => [groupName(key, name), new Set(held)])));
@@ -44,6 +44,10 @@ function element(tag, className, ...children) {
 }
 
 const withProperties = Object.assign;
+
+function download(name, text) {
+  withProperties(element("a"), { href: URL.createObjectURL(new Blob([text])), download: name }).click();
+}
 
 // Tab goes on from here.
 function focusOn(node) {

@@ -24,16 +24,30 @@ _SCRIPTS = ("parts", "view", "search", "figures", "cards", "questions")  # Each 
 
 
 def write_report(
-    folders: Sequence[files.PathLike], data: str, split: str, output: files.PathLike
+    folders: Sequence[files.PathLike],
+    sets: Sequence[tuple[str, str]],
+    output: files.PathLike,
+    group_by: str = "",
 ) -> None:
-    page, questions = files.as_path(output), sources.load_questions(data, split)
+    """Each of `sets` is a data set and a split. The overview has all, and the rest the first."""
+    page, titles, splits, compared = files.as_path(output), {}, {}, {}
     if page.suffix not in (".html", ".htm"):
         raise UserError(f"--output must end in .html, and is {page}.")
-    sources.require_answers(questions, data, "A report needs every answer.")
-    (systems,) = lineups(folders, {data_hash(questions): split}).values()
-    first = compare(systems, every_pair=True)
+    loaded = [sources.load_questions(data, split) for data, split in sets]
+    for (data, split), questions in zip(sets, loaded, strict=True):
+        sources.require_answers(questions, data, "A report needs every answer.")
+        key = data_hash(questions)
+        titles[key], splits[key] = (
+            f"{data} {split}" if sources.available_splits(data) else data,
+            split,
+        )
+    for key, systems in lineups(folders, splits).items():
+        if not systems:
+            raise UserError(f"None of --predictions was scored on {titles[key]}. Evaluate some.")
+        compared[titles[key]] = compare(systems, every_pair=True)
+    (data, split), questions, first = sets[0], loaded[0], next(iter(compared.values()))
     annotations = sources.load_annotations(data, split) if sources.available_splits(data) else []
-    groups = groups_of(questions, annotations)
+    groups = groups_of(questions, annotations, group_by)
 
     # Those that this report does not make are removed, since they would pass for its own.
     beside = [f"_plots/{name}.{kind}" for name in plots.NAMES for kind in plots.KINDS]
@@ -41,16 +55,17 @@ def write_report(
     made: dict[str, outputs.Content] = dict.fromkeys([*beside, ".json", page.suffix])
     outputs.reserve(page.parent, "report", [page.stem + ending for ending in made])
 
-    figures = {"report_format_version": FORMAT_VERSION}
+    figures = {"report_format_version": FORMAT_VERSION, "group_by": group_by}
     figures |= analyse(first, questions, groups, len(annotations))
+    figures["overview"] = {title: each.standings for title, each in compared.items()}
     shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
-    drawn, tables = plots.draw(shown), page_tables.tables(first, shown)
+    drawn, tables = plots.draw(shown), page_tables.tables(compared, shown)
     made |= {f"_plots/{name}": plot for name, plot in drawn.items()}
     for name, table in tables.items():
         made |= table.files(f"_tables/{name}")
-    made[".json"] = json.dumps(figures, indent=2, ensure_ascii=False)
+    made[".json"] = json.dumps(figures, indent=2, ensure_ascii=False, default=vars)
     made[page.suffix] = _render(
-        figures=shown | dict.fromkeys(["systems", "curves", "comparisons"]),
+        figures=shown | dict.fromkeys(["systems", "curves", "overview", "comparisons"]),
         tables={name: _on_page(table) for name, table in tables.items()},
         looks=list(plots.looks(shown["names"]).values()),
         plots={name: plot.decode() for name, plot in drawn.items() if name.endswith(".svg")},
@@ -62,7 +77,7 @@ def write_report(
 
 def _on_page(table: Table) -> dict[str, object]:
     rows = [[{"text": str(x), "value": getattr(x, "value", None)} for x in y] for y in table.rows]
-    return {"rows": rows, "note": table.note}
+    return {"rows": rows, "note": table.note, "tex": table.latex(), "csv": table.csv()}
 
 
 def _render(**content: object) -> str:

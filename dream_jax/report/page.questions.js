@@ -4,6 +4,13 @@ const PAGE = 20;
 const spoken = dialogues.map((each) => each.turns.map((turn) => turn.join(": \0")).join("\0"));
 const asked = questions.map((each, n) => [questionId(n), each.text, ...each.options].join("\0"));
 const WORDS = ["right", "wrong"];
+// Each is an outcome's name in the address, the list of a system's that has it, and its title.
+const FLAGS = [
+  ["tied", "ties", "had a tie"],
+  ["truncated", "truncated", "read a cut dialogue"],
+  ["blank", "blank", "gave no answer"],
+  ["trained-on", "trained_on", "has trained on the dialogue"],
+];
 let found = [], picked = [], search = [];
 
 // Each outcome's title and test, by its name in the address. Systems `a` and `b` may be missing.
@@ -25,8 +32,8 @@ function outcomesFor(a, b) {
       ["all-wrong", `Every system is wrong${which}`, (n) => among.every((each) => !isRight(each, n))],
       ["disagree", `Systems disagree${which}`, (n) => among.some((each) => each.chosen[n] !== among[0].chosen[n])]);
   }
-  for (const [key, flag, what] of [["tied", "ties", "had a tie"], ["truncated", "truncated", "read a cut dialogue"]]) {
-    const held = new Set((a ? [a] : systems).flatMap((each) => each[flag]));
+  for (const [key, flag, what] of FLAGS) {
+    const held = new Set((a ? [a] : systems).filter((each) => figures[flag][each.system] !== null).flatMap((each) => each[flag]));
     if (held.size) outcomes.push([key, `${one ?? "Some system"} ${what}`, (n) => held.has(n)]);
   }
   return new Map(outcomes.map(([key, title, test]) => [key, { title, test }]));
@@ -63,10 +70,6 @@ function addCards(side, from, to) {
   keep({ cards: [Math.min(from, shown[0]), Math.max(to, shown[1])] });
   byId("earlier").hidden = !history.state.cards[0];
   byId("more").hidden = history.state.cards[1] >= found.length;
-  for (const hit of cards.map((each) => each.querySelector(".dialogue .hit")).filter(Boolean)) {
-    const pane = hit.closest(".dialogue");
-    pane.scrollTop = hit.offsetTop - pane.clientHeight / 2;
-  }
   return cards;
 }
 

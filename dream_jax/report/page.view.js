@@ -4,6 +4,7 @@
 const FILTERS = ["search", "group", "system", "against", "outcome", "question"];
 const NO_FILTERS = Object.fromEntries(FILTERS.map((key) => [key, ""]));
 const renderers = [];
+const opened = new Set(history.state?.opened); // The ids of what has been unfolded.
 let view, scrolling;
 
 function readAddress() {
@@ -26,8 +27,17 @@ function link(changes, ...children) {
 }
 
 const questionsLink = (filters, ...children) => link({ ...NO_FILTERS, ...filters, section: "questions" }, ...children);
-const keep = (state) => history.replaceState({ ...history.state, ...state }, "");
+const keep = (state) => history.replaceState({ ...history.state, opened: [...opened], ...state }, "");
 const placeOf = (node) => ({ id: node.id, top: node.getBoundingClientRect().top });
+
+function fold(id, className, title, ...children) {
+  const node = withProperties(element("details", className, element("summary", "", title), ...children), { id, open: opened.has(id) });
+  node.addEventListener("toggle", () => {
+    opened[node.open ? "add" : "delete"](id);
+    keep({});
+  });
+  return node;
+}
 
 // The place is the section or the card at the top of the window.
 function keepPlace() {
@@ -54,7 +64,7 @@ function go(changes, state = {}) {
   const { place, cards, typing } = history.state, next = address(changes), { id } = document.activeElement;
   const sameList = FILTERS.every((key) => (changes[key] ?? view[key]) === view[key]);
   const again = next === location.hash || (typing && state.typing);
-  history[again ? "replaceState" : "pushState"]({ place, cards: sameList ? cards : undefined, ...state }, "", next);
+  history[again ? "replaceState" : "pushState"]({ place, opened: [...opened], cards: sameList ? cards : undefined, ...state }, "", next);
   const node = render();
   const control = byId(id); // It may have been built anew, or have hidden itself.
   focusOn("place" in state ? node : control?.hidden ? control.previousElementSibling : control);

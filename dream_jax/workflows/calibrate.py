@@ -8,6 +8,7 @@ from dream_jax import systems
 from dream_jax.config import READING
 from dream_jax.data.sources import require_answers
 from dream_jax.evaluation import calibration
+from dream_jax.evaluation.predictions import refuse_leak
 from dream_jax.storage import files, outputs, runs
 from dream_jax.workflows.runner import Split, score
 
@@ -21,6 +22,7 @@ def calibrate(
     path = outputs.reserve_file(checkpoint.path / calibration.FILE, "calibration")
     system = systems.load(checkpoint.path, overrides)
     scored = score(system, split)
+    refuse_leak(scored, "Fitting a temperature")
     record = {
         "format_version": calibration.FORMAT_VERSION,
         **calibration.fit([r.scores for r in scored.rows], [r.label or 0 for r in scored.rows]),

@@ -1,5 +1,6 @@
 import errno
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import stats
 
 from dream_jax import UserError
 from dream_jax.data.types import Answer, tie_order
+from dream_jax.evaluation.comparison import summary
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.statistics import accuracy_interval, compare
@@ -40,18 +42,18 @@ def test_the_files_hold_their_fixed_fields_and_read_back(sample, tmp_path):
         Predictions.read(tmp_path)
 
 
-@pytest.mark.parametrize("failing", ["metrics.json", "predictions.jsonl"])
+@pytest.mark.parametrize("failing", [b"accuracy", b"dialogue_id"])
 def test_a_write_that_fails_leaves_the_earlier_result(failing, sample, tmp_path, monkeypatch):
     predictions(sample[:1], (1, 0, 0)).write(tmp_path)
     before, kind = {x: x.read_bytes() for x in tmp_path.iterdir()}, type(epath.Path(tmp_path))
-    write_text = kind.write_text
+    write_bytes = kind.write_bytes
 
-    def on_a_full_disk(path, text):
-        write_text(path, text)
-        if path.name.endswith(failing):
+    def on_a_full_disk(path, content):
+        write_bytes(path, content)
+        if failing in content:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(kind, "write_text", on_a_full_disk)
+    monkeypatch.setattr(kind, "write_bytes", on_a_full_disk)
     with pytest.raises(UserError, match="No space left"):
         predictions(sample[:2], (0, 1, 0), (0, 1, 0)).write(tmp_path)
     assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
@@ -131,3 +133,22 @@ def test_statistics_find_duplicates_within_and_between_splits(sample, tmp_path):
         "within test": {"dialogues": 0, "questions": 0},
     }
     assert "brackets" not in data_statistics.render(described)
+
+
+def test_a_blank_answer_casts_no_vote_and_is_counted(sample):
+    def blanked(result, *places):
+        blank = {"prediction": None, "scores": (0, 0, 0)}
+        rows = [replace(x, **blank) if n in places else x for n, x in enumerate(result.rows)]
+        return Predictions.from_rows(rows, {key: result.metrics[key] for key in about})
+
+    about = "name", "data", "data_hash", "split", "logits", "config"
+    first, second = (predictions(sample[:2], each, each) for each in [(9, 0, 0), (0, 1, 0)])
+    for mode in ("vote", "mean"):
+        result = ensemble([blanked(first, 0, 1), blanked(first, 0, 1), blanked(second, 1)], mode)
+        assert [row.prediction for row in result.rows] == [1, None]
+    header, _, row = (line.split("|")[-4:-1] for line in summary([result]).splitlines())
+    assert dict(zip(map(str.strip, header), map(int, row), strict=True)) == {
+        "ties": 0,
+        "truncated": 0,
+        "blank": 1,
+    }

@@ -7,6 +7,8 @@ from scipy.special import softmax
 import dream_jax
 from dream_jax import UserError
 from dream_jax.evaluation import evidence
+from dream_jax.evaluation.answer_table import answer_table, described
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.workflows.runner import Split, score
 from tests import helpers
 
@@ -43,3 +45,15 @@ def test_a_networks_evidence_is_the_lead_that_it_loses_without_each_turn(tiny_ru
 def test_a_very_long_dialogue_is_refused():
     with pytest.raises(UserError, match="501 turns"):
         dream_jax.load("sw").ask(TURNS[:1] * 501, *ASKED, explain=True)
+
+
+def test_the_table_and_the_text_name_the_deciding_turn_and_a_tie_has_none():
+    questions = helpers.questions(TURNS, (ASKED[0], *ASKED[1]), ("Who?", "Ann", "Bob"))
+    answers = dream_jax.load("sw").answer(questions, explain=True)
+    result = Predictions.from_answers(questions, answers, {})
+    header, decided, tied = answer_table(questions, result)
+    assert header[-2:] == ("deciding turn", "each turn's evidence")
+    turn = f"Turn 2 adds 0.69 to its lead. {TURNS[1]}"
+    assert decided[-2:] == [turn, "turn 1: 0; turn 2: 0.693; turn 3: 0"]
+    assert tied[-3:-1] == ["a tie", "No turn decided it."]
+    assert described(questions[0], result.rows[0], result).endswith(f"-> Noon\n     {turn}")

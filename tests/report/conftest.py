@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 from typing import NamedTuple
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.data.types import Answer
+from dream_jax.data.types import Answer, data_hash
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report import plots
 from dream_jax.report.page import write_report
@@ -61,7 +62,7 @@ def report(tmp_path_factory, tiny_run):
         dream_jax.evaluate(system, folder).write(folder / name)
     sweep(dream_jax.load_config("random"), {}, 3, folder, folder / "sweep", training=False)
     given = [folder / name for name in [*systems, "sweep"]]
-    write_report(given, str(folder), "dev", folder / "report.html")
+    write_report(given, [(str(folder), "dev")], folder / "report.html")
     runs = {name: Predictions.read(folder / name) for name in systems}
     runs |= {f"seed{n}": Predictions.read(folder / f"sweep/base/seed{n}/dev") for n in range(3)}
     return Report(folder, dream_jax.load_questions(folder), runs)
@@ -71,7 +72,8 @@ def report(tmp_path_factory, tiny_run):
 def crowd(tmp_path_factory):
     """36 systems with a sweep's long names, and made-up answers. System n is of step 10 n + 10.
 
-    System 0 is the best, and has evidence and an unseen part. 1 is unfinished, and 2 always ties.
+    System 0 is the best, and has evidence and an unseen part. 1 is unfinished, and 2 always ties,
+    with evidence.
     """
     folder, rng = tmp_path_factory.mktemp("crowd"), np.random.default_rng(0)
     said = ["The party is over.", "I like art.", "Art, like I said.", "It's 我喜欢艺术."]
@@ -87,18 +89,22 @@ def crowd(tmp_path_factory):
         answers = [Answer(tuple(each * (n != 2))) for each in scores]
         about = {"name": f"cpu model.lora_rank={n} train.learning_rate=0.001", "data": "crowd"}
         about |= {"step": 10 * n + 10, "logits": n != 2, "config": {"system": "decoder"}}
+        if n == 2:
+            answers = [Answer((0, 0, 0), evidence=[1] * len(q.dialogue.turns)) for q in questions]
         if n == 0:
             effects = ([-0.5, *[0] * (len(q.dialogue.turns) - 2), 2] for q in questions)
             wrong = [Answer((0, 1, 0))] * 6
             pairs = zip([*answers[:74], *wrong], effects, strict=True)
             answers = [Answer(answer.scores, evidence=each) for answer, each in pairs]
         about |= {"unfinished": True} if n == 1 else {}
-        seen = [k < 20 for k in range(80)] if n == 0 else None
-        runs[n] = Predictions.from_answers(questions, answers, about, seen)
+        runs[n] = Predictions.from_answers(questions, answers, about)
+        if n == 0:
+            rows = [dataclasses.replace(row, seen=k < 20) for k, row in enumerate(runs[n].rows)]
+            runs[n] = Predictions.from_rows(rows, about | {"data_hash": data_hash(questions)})
         runs[n].write(folder / f"runs/{n:02}")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plots, "KINDS", ["svg"])  # The other report has PDFs.
-        write_report([folder / "runs"], str(folder), "dev", folder / "report.html")
+        write_report([folder / "runs"], [(str(folder), "dev")], folder / "report.html")
     return Report(folder, questions, runs)
 
 

@@ -50,7 +50,7 @@ def test_on_a_phone_a_table_shows_every_column_or_says_that_there_are_more(crowd
     page = crowded
     visit(page, system=crowd.runs[7].name, against=crowd.runs[8].name)
     page.set_viewport_size({"width": 360, "height": 700})
-    page.click("summary")
+    page.click("#pairs summary")
     for _ in range(2):
         page.evaluate(FRAME)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -113,9 +113,6 @@ def test_search_takes_whole_words_and_quoted_phrases_and_marks_them(crowded):
         page.fill("#search", search)
         found = shown(page), set(page.locator(".hit").all_text_contents())
         assert found == (count, marked), search
-    page.fill("#search", "d1 art")  # Its last turn is far down a pane that scrolls.
-    pane = page.locator(".dialogue").first.bounding_box()
-    assert 0 < top(page, ".dialogue .hit") - pane["y"] < pane["height"]
 
 
 def test_going_back_and_clearing_keep_the_readers_place(crowded):
@@ -170,6 +167,37 @@ def test_turns_are_shaded_by_the_chosen_systems_evidence(crowded, crowd):
     assert plain == [1, 1, 1] and red > blue and helped[2] > helped[0] and min(helped) < blue
     crowded.select_option("#system", crowd.runs[5].name)
     assert not turns.locator(".effect").count()
+
+
+def test_on_a_phone_the_deciding_turn_is_whole_and_a_tie_has_none(crowded, crowd):
+    page = crowded
+    page.set_viewport_size({"width": 360, "height": 700})
+    card = page.locator("#card-2")  # Its 41st turn decides.
+    pane, turn = (card.locator(each).bounding_box() for each in (".dialogue", ".deciding"))
+    assert pane["y"] < turn["y"] and turn["y"] + turn["height"] <= pane["y"] + pane["height"]
+    assert "turn 41" in card.inner_text() and card.locator(".key span").count() == 2
+    page.select_option("#system", crowd.runs[2].name)
+    assert "no turn decided it" in card.inner_text() and not card.locator(".effect").count()
+
+
+def test_the_focus_never_hides_under_the_bar(crowded):
+    page = crowded
+    page.locator("#length tbody a").last.focus()
+    for _ in range(120):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate("""document.activeElement.getBoundingClientRect().top
+            >= document.querySelector("nav").getBoundingClientRect().bottom""")
+
+
+def test_a_reload_keeps_what_was_open(crowded):
+    page = crowded
+    for selector in ("#card-3 button", "#pairs summary", "#sources-accuracy summary"):
+        page.click(selector)
+    page.select_option("#system", index=1)
+    page.reload()
+    unfolded = page.locator("details[open]").evaluate_all("all => all.map(each => each.id)")
+    assert unfolded == ["sources-accuracy", "pairs"]
+    assert [page.locator(f"#card-{n} tbody tr").count() for n in (3, 4)] == [36, 1]
 
 
 def test_the_saved_list_guards_the_text_that_the_tables_guard(crowded, crowd):

@@ -168,7 +168,7 @@ def test_ties_over_seeds_are_one_count_on_the_page_in_its_list_and_in_every_file
         about = {key: about[key] for key in ("name", "data", "split", "config", "inputs")}
         Predictions.from_answers(report.questions, answers, about).write(tmp_path / f"runs/{seed}")
     monkeypatch.setattr(plots, "draw", lambda _: {})
-    write_report([tmp_path / "runs"], str(report.folder), "dev", tmp_path / "report.html")
+    write_report([tmp_path / "runs"], [(str(report.folder), "dev")], tmp_path / "report.html")
     assert json.loads((tmp_path / "report.json").read_text())["systems"]["ties"] == [4]
     assert "& $4$ \\\\" in (tmp_path / "report_tables/accuracy.tex").read_text()
     for page in opened(tab, report._replace(folder=tmp_path)):

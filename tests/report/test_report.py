@@ -13,6 +13,7 @@ from dream_jax.report import lineup, plots
 from dream_jax.report.lineup import lineups
 from dream_jax.report.page import write_report
 from dream_jax.storage import outputs
+from dream_jax.storage.runs import find_checkpoint
 from dream_jax.workflows.runner import Split, score_file
 from tests import helpers
 from tests.report.conftest import MARKUP
@@ -75,7 +76,10 @@ def test_the_tables_give_mean_and_spread_over_seeds(report):
     found = row["Accuracy (%)"], row["Accuracy (%): spread"], row["Seeds"]
     assert found == pytest.approx((mean, spread, 3))
     latex = (report.folder / "report_tables/accuracy.tex").read_text()
-    assert f"random & ${mean:.1f} \\pm {spread:.1f}$" in latex and r"\&amp; \#?=\%20" in latex
+    assert (
+        f"random & ${mean:.1f} \\pm {spread:.1f}$" in latex
+        and r"\&amp; \#?=\%20" in latex.replace(r"\allowbreak{}", "")
+    )
 
     short = [n for n, each in enumerate(report.questions) if len(each.dialogue.turns) <= 2]
     rows = ([report.runs[f"seed{seed}"].rows[n] for n in short] for seed in range(3))
@@ -95,7 +99,7 @@ def test_a_star_marks_the_systems_that_are_significantly_behind_the_best(crowd):
 
 def test_a_report_refuses_other_data(report, tmp_path):
     with pytest.raises(UserError, match="scored on other questions"):
-        write_report([report.folder / "b"], "sample", "dev", tmp_path / "other.html")
+        write_report([report.folder / "b"], [("sample", "dev")], tmp_path / "other.html")
     assert not list(tmp_path.iterdir())
 
 
@@ -107,7 +111,7 @@ def test_a_report_replaces_nobody_elses_file(report, tmp_path, name):
     theirs.parent.mkdir(exist_ok=True)
     theirs.write_text("Drawn with Matplotlib")
     with pytest.raises(UserError, match=name):
-        write_report([report.folder / "b"], str(report.folder), "dev", tmp_path / "r.html")
+        write_report([report.folder / "b"], [(str(report.folder), "dev")], tmp_path / "r.html")
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [theirs]
     assert theirs.read_text() == "Drawn with Matplotlib"
 
@@ -122,10 +126,12 @@ def test_a_report_replaces_or_drops_only_its_unedited_files(report, tmp_path, mo
         ours = (edited := tmp_path / f"report_{name}").read_bytes()
         edited.write_bytes(ours + b"My change")
         with pytest.raises(UserError, match=f"{name}, which will not be replaced"):
-            write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
+            write_report(
+                [report.folder / "a"], [(str(report.folder), "dev")], tmp_path / "report.html"
+            )
         edited.write_bytes(ours)
     monkeypatch.setattr(plots, "draw", lambda _: {"accuracy.svg": b"<svg/>"})
-    write_report([report.folder / "a"], str(report.folder), "dev", tmp_path / "report.html")
+    write_report([report.folder / "a"], [(str(report.folder), "dev")], tmp_path / "report.html")
     assert json.loads((tmp_path / "report.json").read_text())["names"] == [MARKUP]
     stems = {path.stem for path in tmp_path.glob("report_*/*")}
     assert stems == {"accuracy", "by_type", "by_turns", "by_target", "by_distractor", "mine"}
@@ -144,7 +150,9 @@ def test_only_runs_that_differ_by_seed_alone_are_one_system(report, tmp_path, mo
         for step in (10, 20):
             variant(run, tmp_path / f"steps{seed}/{step}", config, step=step)
     assert found("named", "wide") == {"cpu": 2, "tiny": 2}
-    assert found("steps0", "steps1") == {"tiny (step 10)": 2, "tiny (step 20)": 2}
+    assert found("steps0", "steps1") == {"tiny": 2}
+    each_step = (f"steps{seed}/{step}" for seed in (0, 1) for step in (10, 20))
+    assert found(*each_step) == {"tiny (step 10)": 2, "tiny (step 20)": 2}
     variant(run, tmp_path / "soup", {"train.seed": 7}, average_of=["x", "y"])
     assert found("named", "soup", "soup") == {"cpu": 2, "tiny": 1}
     variant(run, tmp_path / "stopped", {"train.seed": 7}, unfinished=True)
@@ -152,6 +160,23 @@ def test_only_runs_that_differ_by_seed_alone_are_one_system(report, tmp_path, mo
     monkeypatch.setattr(lineup, "MAX_SYSTEMS", 1)
     with pytest.raises(UserError, match="up to 1 systems"):
         found("named", "soup")
+
+
+def test_a_runs_steps_are_one_curve_and_their_accuracies_choose_none(
+    report, tiny_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(plots, "KINDS", ["svg"])
+    run, best = report.runs["b"], find_checkpoint(tiny_run).step
+    for place, steps in ((tiny_run, (best, 70, 80)), ("/gone/run", (70, 80))):
+        for step in steps:
+            about = {"step": step, "checkpoint": f"{place}/checkpoints/{step}"}
+            variant(run, tmp_path / f"{len(steps)}/{step}", accuracy=1 / abs(step - 68), **about)
+    for folder, shown in (("3", best), ("2", 80)):
+        write_report([tmp_path / folder], [(str(report.folder), "dev")], tmp_path / "r.html")
+        figures = json.loads((tmp_path / "r.json").read_text())
+        assert (figures["names"], figures["steps"]) == (["tiny"], [[shown]])
+        assert figures["curves"]["tiny"]["scored_accuracy"][-2:] == [[70, 1 / 2], [80, 1 / 12]]
+        assert "Accuracy on these questions" in (tmp_path / "r_plots/curves.svg").read_text()
 
 
 def test_runs_trained_on_different_data_are_not_seeds(report, sample, knowledge, tmp_path):
@@ -162,7 +187,7 @@ def test_runs_trained_on_different_data_are_not_seeds(report, sample, knowledge,
         scored = dream_jax.evaluate(dream_jax.load(tmp_path / f"runs/{seed}"), report.folder)
         scored.write(tmp_path / f"scored/{seed}")
     shutil.rmtree(tmp_path / "runs")  # The predictions alone tell.
-    assert systems(report, tmp_path / "scored") == {"gbdtpp": 2, "gbdtpp (2)": 1}
+    assert systems(report, tmp_path / "scored") == {"gbdtpp": 2, "2": 1}
 
 
 def test_predictions_that_do_not_record_their_training_data_are_nobodys_seeds(tmp_path):
@@ -184,7 +209,7 @@ def test_two_systems_are_compared_on_test_over_all_their_seeds(report, tmp_path,
         about = {key: report.runs[run].metrics[key] for key in ("accuracy", "correct")}
         variant(own, tmp_path / f"runs/tiny/seed{seed}/test", {"train.seed": seed}, **about)
     monkeypatch.setattr(plots, "draw", lambda _: {})
-    write_report([tmp_path / "runs"], str(data), "test", tmp_path / "r.html")
+    write_report([tmp_path / "runs"], [(str(data), "test")], tmp_path / "r.html")
     (pair,) = json.loads((tmp_path / "r.json").read_text())["systems"]["comparisons"]
     means = [
         statistics.mean(report.runs[run].metrics["accuracy"] for run in runs)
@@ -204,7 +229,7 @@ def test_another_tools_answers_stand_beside_ours(report, tmp_path, monkeypatch):
         theirs.write(tmp_path / "tools" / field)
     given = [report.folder / "b", tmp_path / "tools"]
     monkeypatch.setattr(plots, "draw", lambda _: {})
-    write_report(given, str(report.folder), "dev", tmp_path / "r.html")
+    write_report(given, [(str(report.folder), "dev")], tmp_path / "r.html")
     figures = json.loads((tmp_path / "r.json").read_text())
     assert figures["names"] == ["tiny", "prediction", "scores"]
     assert [pair["p_value"] for pair in figures["comparisons"]] == [1, 1, 1]
