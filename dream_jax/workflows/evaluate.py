@@ -36,9 +36,9 @@ def evaluate_all(
 ) -> list[Predictions]:
     """A set is data and a split. One result goes to `output`, and several to OUTPUT/DATA/SYSTEM."""
     runner, named, root = Runner(), {}, files.as_path(output) if output else None
+    divided = [data for data, _ in sets if available_splits(data)]  # A file beside them is whole.
     for data, name in sets:
-        # Among several sets, the splits are for those that have them.
-        pair = data, name if len(sets) == 1 or available_splits(data) else "dev"
+        pair = data, name if data in divided or not divided else "dev"
         split = runner.split(*pair)
         require_answers(split.questions, split.data, "Add it, or use the predict command.")
         named[f"{split.data}-{split.name}" if split.name else split.data] = pair

@@ -179,6 +179,13 @@ def test_a_watcher_hears_of_an_evaluation(rule_run, dev, tmp_path, monkeypatch):
     assert record["content"]["accuracy"] == result.metrics["accuracy"]
 
 
+def test_a_file_beside_a_folder_is_scored_whole_and_once(sample, tmp_path):
+    file = str(helpers.write_dream(tmp_path / "own.json", sample[:2]))
+    sets = [(data, split) for data in ("sample", file) for split in ("dev", "test")]
+    splits = [each.metrics["split"] for each in evaluate_all(["wm"], [], sets)]
+    assert splits == ["dev", "test", None]
+
+
 def test_names_are_as_short_as_tells_them_apart():
     paths = "cpu", "/runs/cpu", "/runs/cpu/checkpoints/20", "/a/seed0", "/b/seed0", "/c/my quiz.csv"
     assert short_names(paths) == ["cpu", "runs-cpu", "cpu-20", "a-seed0", "b-seed0", "my-quiz.csv"]

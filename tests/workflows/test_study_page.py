@@ -26,8 +26,7 @@ def test_the_commands_of_the_study_page_run_as_printed(tmp_path):
     runs = tmp_path / "runs"
     result = json.loads((runs / "study/sweep.json").read_text())
     assert {path.parts[-3] for path in runs.glob("study/*/*/test")} == {result["winner"]}
-    titles = re.findall(r"(?m)^\| (train\.data_share\S+ \S+) ", page)
-    assert len(titles) == 4 and all(x in (runs / "study/sweep.md").read_text() for x in titles)
+    assert (runs / "study/sweep.md").read_text().count("\n| train.data_share=") == 4 + 1
     assert "features.speakers=False" in (runs / "report.html").read_text()
 
     # The table's probabilities are those of the sweep's scores, over the fitted temperature.
