@@ -87,7 +87,7 @@ class Standing:
     def of(cls, seeds: Sequence[Predictions | None]) -> "Standing":
         runs, about = [x for x in seeds if x], [x.metrics if x else {} for x in seeds]
         accuracies, steps = [x.get("accuracy") for x in about], [x.get("step") for x in about]
-        counts = {flag: len(flagged(runs, flag)) for flag in FLAGS}
+        counts: dict[str, Any] = {flag: len(flagged(runs, flag)) for flag in FLAGS}
         own = cls(accuracies, steps, any(x.get("unfinished") for x in about), **counts)
         own.questions = runs[0].metrics["labelled"] if runs else None
         own.correct = sum(run.metrics["correct"] for run in runs)

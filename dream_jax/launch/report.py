@@ -20,7 +20,6 @@ FLAGS = flags.FLAGS
 
 def main() -> None:
     cli.require("predictions", "data", "output")
-    cli.start_jax()
     from dream_jax.report.page import write_report
 
     sets = [(data, split) for data in FLAGS.data for split in FLAGS.split]

@@ -13,7 +13,7 @@ from dream_jax.errors import UserError
 from dream_jax.evaluation.comparison import compare
 from dream_jax.evaluation.tables import Table
 from dream_jax.report import page_tables, plots
-from dream_jax.report.analysis import analyse, groups_of
+from dream_jax.report.analysis import Figures, analyse, groups_of
 from dream_jax.report.browser import browser_data
 from dream_jax.report.lineup import lineups
 from dream_jax.storage import files, outputs
@@ -55,8 +55,8 @@ def write_report(
     made: dict[str, outputs.Content] = dict.fromkeys([*beside, ".json", page.suffix])
     outputs.reserve(page.parent, "report", [page.stem + ending for ending in made])
 
-    figures = {"report_format_version": FORMAT_VERSION, "group_by": group_by}
-    figures |= analyse(first, questions, groups, len(annotations))
+    about = {"report_format_version": FORMAT_VERSION, "group_by": group_by}
+    figures: Figures = about | analyse(first, questions, groups, len(annotations))
     figures["overview"] = {title: each.standings for title, each in compared.items()}
     shown = figures | figures["systems"]  # The figures of single runs are left to the JSON file.
     drawn, tables = plots.draw(shown), page_tables.tables(compared, shown)

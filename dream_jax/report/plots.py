@@ -56,7 +56,8 @@ class Look(NamedTuple):
     def plot(self, axes: Axes, x: Any, y: Any, **style: Any) -> None:
         # The page finds a system's lines by this id, to fade those that are not highlighted.
         gid = f"system-{self.number}-{axes.figure.axes.index(axes)}-{len(axes.lines)}"
-        axes.plot(x, y, **{"color": self.colour, "marker": self.marker, "gid": gid} | style)
+        style.setdefault("marker", self.marker)
+        axes.plot(x, y, color=self.colour, gid=gid, **style)
 
 
 def looks(names: Sequence[str]) -> dict[str, Look]:
