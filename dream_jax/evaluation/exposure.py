@@ -18,10 +18,10 @@ class Exposure(Seen):
     """Beside dialogues' letters it may hold their hashes, and `?` if it is not the whole story."""
 
     @classmethod
-    def read(cls, folder: epath.Path) -> "Exposure":
+    def read(cls, folder: epath.Path, name: str = SEEN_FILE) -> "Exposure":
         """Of predictions, a run, or a step, for which its run can answer."""
         places = [folder, folder.parent.parent] if folder.parent.name == "checkpoints" else [folder]
-        path = next((x / SEEN_FILE for x in places if (x / SEEN_FILE).exists()), None)
+        path = next((x / name for x in places if (x / name).exists()), None)
         return cls(Seen.from_bytes(path.read_bytes())) if path else UNKNOWN
 
     def hashed(self) -> "Exposure":

@@ -16,12 +16,12 @@ from dream_jax.evaluation.calibration import probabilities
 from dream_jax.evaluation.exposure import UNKNOWN, Exposure, check_no_leak
 from dream_jax.evaluation.statistics import accuracy_interval
 from dream_jax.storage import files, outputs
-from dream_jax.storage.runs import SEEN_FILE
 from dream_jax.version import VERSION
 
 FORMAT_VERSION = 3
 SAVE_SECONDS = 20.0
-_KIND, _ROWS, _METRICS = "predictions", "predictions.jsonl", "metrics.json"
+_KIND = "predictions"
+_TRAINED, _ROWS, _METRICS = "trained.gz", "predictions.jsonl", "metrics.json"
 _OPTIONAL = ("seen", "evidence", "copied")  # A line has these only if they are known.
 _REQUIRED = ("count", "correct", "name", "data", "data_hash", "config")  # Of metrics.json.
 _NOT_OURS = "Name the --output of an evaluation. For another tool's answers, use evaluate --scores."
@@ -109,7 +109,7 @@ class Predictions:
         rows = "".join(map(self._line, self.rows))
         metrics = json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n"
         trained = None if self.trained == UNKNOWN else self.trained.to_bytes()
-        contents = {SEEN_FILE: trained, _ROWS: rows, _METRICS: metrics}
+        contents = {_TRAINED: trained, _ROWS: rows, _METRICS: metrics}
         outputs.write(claim_output(output), _KIND, contents)
 
     @classmethod
@@ -134,7 +134,7 @@ class Predictions:
             raise UserError(f"{path} has {len(rows)} of its {count} predictions.")
         if sum(row.prediction == row.label for row in rows if not row.blank) != correct:
             raise UserError(f"{folder}: metrics.json describes other predictions. Evaluate again.")
-        return cls(rows, metrics, Exposure.read(folder), folder)
+        return cls(rows, metrics, Exposure.read(folder, _TRAINED), folder)
 
 
 def merged(records: Sequence[Exposure]) -> Exposure:
@@ -174,7 +174,7 @@ def _from_format_1(lines: list[Any], metrics: dict[str, Any]) -> tuple[list[Any]
 def claim_output(output: files.PathLike) -> epath.Path:
     """Call before the scoring: it refuses a folder that `Predictions.write` would refuse."""
     folder = files.as_path(output)
-    names = SEEN_FILE, _ROWS, _METRICS
+    names = _TRAINED, _ROWS, _METRICS
     if not (folder / outputs.MANIFEST).exists():  # A copy may have none, or an older release's.
         with contextlib.suppress(UserError, OSError):
             Predictions.read(folder)

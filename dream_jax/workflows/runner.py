@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -99,7 +100,8 @@ class Runner:
                 self.train(job)
             # Its checkpoints may have been deleted to make room, and then its result must stand.
             saved = None if job.run.step_folders() else _earlier(job)
-            if saved and saved.metrics["data_hash"] == data_hash(split.questions):
+            stands = bool(saved and saved.metrics["data_hash"] == data_hash(split.questions))
+            if all(gather(stands)) and saved:
                 return saved
             checkpoint = together(functools.partial(runs.find_checkpoint, job.run.path))
         check_same_everywhere("the system", [flatten(job.config), checkpoint and checkpoint.info])
@@ -198,7 +200,8 @@ def score_file(
 ) -> Predictions:
     """The predictions of another tool, whose answers are in a file."""
     source = files.as_path(sources.split_options(path)[0])
-    if output and source == files.as_path(output) / "predictions.jsonl":
+    replaced = output and os.path.realpath(files.as_path(output) / "predictions.jsonl")
+    if os.path.realpath(source) == replaced:
         raise UserError(f"--output would replace {path}. Name another folder.")
     answers, about = read_answers(path, split.questions, split.name)
     about |= {"name": name or source.stem, "scores_file": str(source)}

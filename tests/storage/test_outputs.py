@@ -89,8 +89,9 @@ def test_another_tools_predictions_are_not_replaced(beside_our_metrics, released
 
 def test_imported_scores_never_replace_their_own_file(tmp_path):
     dream_jax.evaluate(dream_jax.load("dsw"), "sample").write(tmp_path)
+    (link := tmp_path / "link").symlink_to(tmp_path)
     with pytest.raises(UserError, match="--output would replace"):
-        score_file(tmp_path / "predictions.jsonl", Split.load("sample", "dev"), output=tmp_path)
+        score_file(tmp_path / "predictions.jsonl", Split.load("sample", "dev"), output=link)
 
 
 @pytest.mark.parametrize("moves", [0, 1])

@@ -68,6 +68,12 @@ def test_unseen_is_true_of_the_model_and_not_of_the_split_beside(
     assert trained_on("dsw", {"dev": sample, "train": sample}) == 0
 
 
+def test_predictions_may_lie_in_their_run_folder(config, sample, tmp_path):
+    dream_jax.train(config(), sample, tmp_path / "run")
+    scored(tmp_path / "run", sample).write(tmp_path / "run")
+    assert trained_on(tmp_path / "run", [reworded(sample[0])]) == 1
+
+
 def test_a_moved_step_still_knows_and_an_older_run_says_unknown(config, sample, tmp_path):
     dream_jax.train(config(), sample, tmp_path / "run")
     step = shutil.move(tmp_path / "run/checkpoints/0", tmp_path / "step")
@@ -100,14 +106,14 @@ def test_a_student_inherits_its_teachers_record(
     shutil.rmtree(tmp_path / "on_test")
     dream_jax.train(student, "sample", tmp_path / "later")
     assert trained_on(tmp_path / "later", held_out) == len(held_out)
-    record = gzip.decompress((tmp_path / "taught/seen.gz").read_bytes()).decode()
+    record = gzip.decompress((tmp_path / "taught/trained.gz").read_bytes()).decode()
     assert not any(text[:20] in record for text in letters_of(held_out))
 
 
 def test_a_teacher_with_no_record_leaves_the_count_unknown(config, sample, dev, tmp_path):
     dream_jax.train(config(), sample, tmp_path / "teacher")
     scored(tmp_path / "teacher", sample).write(tmp_path / "taught")
-    (tmp_path / "taught/seen.gz").unlink()
+    (tmp_path / "taught/trained.gz").unlink()
     dream_jax.train(config({"train.teacher": tmp_path / "taught"}), sample, tmp_path / "student")
     result = scored(tmp_path / "student", [sample[0], dev[0]])
     assert [row.seen for row in result.rows] == [True, None]
