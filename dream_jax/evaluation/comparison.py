@@ -61,6 +61,10 @@ def between(interval: Sequence[float] | None) -> Cell:
     return Number(100 * interval[0], high=100 * interval[1]) if interval else ""
 
 
+def one_or_each(cells: Sequence[Cell], separator: str) -> Cell:
+    return cells[0] if len(set(cells)) == 1 else separator.join(map(str, cells))
+
+
 def _counted(count: int) -> Cell:
     return Number(count, form=",") if count else ""
 
@@ -126,13 +130,13 @@ class Comparison:
         tested = gap or self.pairs.get((self.reference, name))
         accuracy = percent(own.mean, own.deviation, bool(tested and tested.significant))
         seeds = ["diverged" if x is None else str(percent(x)) for x in own.accuracies]
-        steps = [str(step) for step in own.steps if step]
+        steps = [Number(step, form="d") for step in own.steps if step]
         return {
             "Accuracy (%)": accuracy or "diverged",
             "95% interval": between(own.interval),
             "Seeds": _counted(len(seeds)) if len(seeds) > 1 else "",
             "Each seed": ", ".join(seeds) if len(seeds) > 1 else "",
-            "Step": ", ".join(steps if len(set(steps)) > 1 else steps[:1]),
+            "Step": one_or_each(steps, ", "),
             "Gap": percent(gap.difference) if gap else "",
             "Gap's interval": between(gap.interval if gap else None),
             "p": Number(gap.p_value, form=".2g") if gap else "",

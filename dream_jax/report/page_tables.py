@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from dream_jax.evaluation.comparison import SPREAD, TEST, Comparison, between, percent
+from dream_jax.evaluation.comparison import SPREAD, TEST, Comparison, between, one_or_each, percent
 from dream_jax.evaluation.paper import CONFUSING_DEFINITION
 from dream_jax.evaluation.tables import Cell, Number, Table
 from dream_jax.report.analysis import Figures
@@ -39,8 +39,7 @@ def tables(sets: Mapping[str, Comparison], figures: Figures) -> dict[str, Table]
         cells = {title: each.cells(name) for title, each in sets.items() if name in each.runs}
         rows["overview"][name] = {x: cells[x]["Accuracy (%)"] if x in cells else "" for x in sets}
         seen = [each["Trained on"] for each in cells.values()]
-        each_set = " / ".join(map(str, seen))
-        rows["overview"][name]["Trained on"] = seen[0] if len(set(seen)) == 1 else each_set
+        rows["overview"][name]["Trained on"] = one_or_each(seen, " / ")
 
     for name in first.ranked:
         n = figures["names"].index(name)

@@ -150,6 +150,7 @@ def _curves(figures: Figures) -> Figure:
             if points := [summary(p, 0) for p in np.array_split(log[key], 40) if len(p)]:
                 each.plot(axes, *np.transpose(points), markevery=1 if len(points) < 12 else [-1])
         axes.set(xlabel="Step", ylabel=CURVES[key])
+        axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if key.endswith("accuracy"):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
