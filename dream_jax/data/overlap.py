@@ -11,7 +11,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,9 +45,6 @@ class Seen(frozenset[str]):
     @classmethod
     def of(cls, questions: Sequence[Question]) -> "Seen":
         return cls(letters_of(questions))
-
-    def __or__(self, other: Any) -> "Seen":
-        return Seen(self.union(other))
 
     def holds(self, questions: Sequence[Question], exactly: bool = False) -> list[bool]:
         texts = letters_of(questions)

@@ -161,7 +161,7 @@ def test_a_record_finds_what_the_search_finds():
     ours = [reworded(each, 0.45, writer.pool, writer.rng) for each in theirs[:60]]
     ours += [theirs[70], *writer.new(20)]
     trained, asked = ([Question(d, 0, "?", ("a", "b"), 0, None) for d in x] for x in (theirs, ours))
-    stored = (Seen.of(trained[100:]) | Seen() | Seen.of(trained[:120])).to_bytes()
+    stored = Seen(Seen.of(trained[100:]) | Seen.of(trained[:120])).to_bytes()
     record, found = Seen.from_bytes(stored), pairs(ours, theirs)
     assert stored == Seen.of(trained).to_bytes() and 10 < len(found) < 60
     assert record.holds(asked) == [each in found for each in ours]
