@@ -116,4 +116,4 @@ def _misfit(read: Sequence[_Read], forms: Sequence[str]) -> UserError:
     elif any(form in each.labels for each in read):
         cure = f"The file's other answers are {FORMS[form]}, so write this one likewise."
     found = f"'answer' is {text[:60]!r}, which names none of {len(row.options)} options"
-    return UserError(f"{row.where}: {found}. {cure}")
+    return UserError(f"{row.where}: {found}. {cure} If there is none, leave it blank.")

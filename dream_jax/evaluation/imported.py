@@ -17,6 +17,7 @@ from dream_jax.data.formats import json_files, tables
 from dream_jax.data.rows import NO_QUESTION
 from dream_jax.data.types import Answer, Question, leaders, tie_order
 from dream_jax.errors import UserError
+from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files
 
 _PREDICTIONS = ("prediction", "pred", "predicted", "response", "output")
@@ -31,8 +32,8 @@ def read_answers(
 ) -> tuple[list[Answer], dict[str, Any]]:
     """An answer to each question. Beside them, whether they are `logits`, and which are `blank`."""
     name, reading = sources.split_options(source)
-    if not (path := files.as_path(name)).exists() or path.is_dir():
-        raise UserError(f"There is no file {path}. Name a file of scores or predictions.")
+    if not (path := files.as_path(name)).exists() or path.is_dir() or path.suffix == ".gz":
+        raise UserError(f"Cannot read {path}. Name a file of scores or predictions, unpacked.")
     rows = _matched(_rows(path, len(questions)), questions, path)
     pairs = list(zip(rows, questions, strict=True))
     forms = [reading.answers] if reading.answers else ["text", "letter", "index0"]
@@ -43,9 +44,10 @@ def read_answers(
     if not any(scores):
         raise UserError(f"{path} has no answers. Name their column 'scores' or 'prediction'.")
     about = {"logits": has_scores, "blank": [n for n, own in enumerate(scores) if not own]}
-    if "tieorder" in rows[0][1]:  # One of ours, whose scores may be a rule's.
-        beside = path.with_name("metrics.json")
-        metrics = files.read_json(beside) if path.stem == "predictions" and beside.exists() else {}
+    metrics = {}
+    with contextlib.suppress(UserError):
+        metrics = Predictions.read(path.parent).metrics if path.stem == "predictions" else {}
+    if metrics or "tieorder" in rows[0][1]:  # One of ours, whose scores may be a rule's.
         about |= {"logits": False} | {k: metrics[k] for k in _SCALE if k in metrics}
     elif has_scores:
         scores = _as_logits(scores)
@@ -211,8 +213,9 @@ def _tells_of(question: Question, column: str, value: Any) -> bool:
         return re.sub(r"[\W_]+", "", cells.clean(text).casefold())
 
     field, turns = Reading().field_of(column), question.dialogue.turns
-    if column == "dialogue" and turns:
-        return letters(turns[-1].text)[-20:] in letters(str(value))
+    if field == "dialogue" and column != "text" and turns:  # That one may be the tool's own.
+        said = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        return letters(turns[-1].text)[-20:] in letters(said)
     if field == "question" and isinstance(value, str) and question.text != NO_QUESTION:
         return letters(question.text) in letters(value)  # A prompt may add to it.
     if field == "choice":

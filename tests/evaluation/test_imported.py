@@ -94,7 +94,7 @@ def test_probabilities_stay_what_they_were(tmp_path):
         ("prediction,label\nC,A\nA,B", "line 3: its 'label' does not fit dialogue 12, question 2"),
         ("prediction,question\nC,R?\nA,Q?", "line 2: its 'question' does not fit"),
         ("prediction,options\nC,A) y B) x C) z\nA,", "line 2: its 'options' does not fit"),
-        ("prediction,dialogue\nC,M: Hi.\nA,W: No.", "line 3: its 'dialogue' does not fit"),
+        ("prediction,context\nC,M: Hi.\nA,W: No.", "line 3: its 'context' does not fit"),
         ("prediction,split\nC,test\nA,test", "line 2: its 'split' does not fit"),
         (harness([-3, -2, -1], [-1, -2]).replace('"acc": 0', '"acc": 1'), "its 'verdict' does not"),
         (lines("scores", [-math.inf] * 3, [1, 2]), "the highest is finite"),
@@ -148,12 +148,12 @@ def test_the_datas_id_column_is_matched_or_refused(tmp_path):
 
 @pytest.mark.parametrize("logits", [False, True])
 def test_our_own_scores_are_logits_only_if_they_were(logits, tmp_path):
-    text = lines("scores", [0.3, 0.2, 0.1], [1, 0]).replace(
-        "}", ', "prediction": 0, "tie_order": [0]}'
-    )
-    (tmp_path / "metrics.json").write_text(json.dumps({"logits": logits}))
-    assert read(text, tmp_path, name="predictions.jsonl")[1]["logits"] == logits
-    assert not read(text, tmp_path, name="copy.jsonl")[1]["logits"]
+    result = scored(lines("scores", [3, 2, 1], [2, 0]), tmp_path)
+    result.metrics["logits"] = logits
+    result.write(tmp_path / "out")
+    ours = tmp_path / "out/predictions.jsonl"
+    assert read_answers(ours, ASKED)[1]["logits"] == logits
+    assert not read(ours.read_text(), tmp_path, name="predictions.jsonl")[1]["logits"]
 
 
 def test_a_blank_counts_as_wrong_however_often_it_is_imported(tmp_path):
