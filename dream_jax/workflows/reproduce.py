@@ -1,5 +1,6 @@
 """Runs systems, seeds and ablations, selects on dev, and sets the results beside the paper's."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ from dream_jax import plugins as plugin_files
 from dream_jax.config import check_effect, config_names, flatten
 from dream_jax.configs import load_config, overridden
 from dream_jax.errors import UserError, unknown_name
-from dream_jax.evaluation import paper
-from dream_jax.evaluation.comparison import SPREAD, TEST, Standing, between, compare, percent
+from dream_jax.evaluation import comparison, paper
+from dream_jax.evaluation.comparison import Comparison, Standing, between, compare, percent
 from dream_jax.evaluation.ensemble import ensemble
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.evaluation.tables import Cell, Number, Table
@@ -31,8 +32,8 @@ TABLE_8 = paper.TABLE_8 | {
 TABLE_9 = paper.TABLE_9 + [
     row._replace(system=row.system + _GPT1) for row in paper.TABLE_9 if row.system == "ftlmpp"
 ]
-_COLUMNS = "System", "Dev, each seed", "Dev, mean", "Dev, selected"
-_NOTE = f"{SPREAD} In Table 9, a star marks a gap from the whole system with {TEST}"
+_COLUMNS = "System", "Dev, each seed", "Dev, mean", "Dev, selected", "Dev, trained on"
+_NOTE = f"{comparison.SPREAD} A star marks an ablation's gap with {comparison.TEST}"
 
 
 class Reproduction:
@@ -112,11 +113,9 @@ class Reproduction:
         for key, tested in self.test.items():
             used = tested.metrics.get("resources", {}).values()
             names = ", ".join(x["source"] if isinstance(x, dict) else x for x in used) or "nothing"
-            left_out = ", ".join(tested.metrics.get("left_out", []))
-            if used or left_out:
-                page.append(
-                    f"- {TABLE_8[key].title} used {names}; left out: {left_out or 'nothing'}."
-                )
+            left_out = ", ".join(tested.metrics.get("left_out", [])) or "nothing"
+            if {names, left_out} != {"nothing"}:
+                page.append(f"- {TABLE_8[key].title} used {names}; left out: {left_out}.")
         text = "\n\n".join(page) + "\n"
         return eighth.files("table8") | ninth.files("table9") | {"tables.md": text.encode()}
 
@@ -124,29 +123,32 @@ class Reproduction:
         rows: list[list[Cell]] = [[*_COLUMNS, "Test, selected", "Paper, dev", "Paper, test"]]
         for key, (title, dev, test) in TABLE_8.items():
             if key in self.dev or not key.endswith(_GPT1):
-                tested = _with_interval(self.test[key]) if key in self.test else ""
-                rows.append([title, *self._dev_cells(key, key), tested, Number(dev), Number(test)])
+                tested = _with_interval(self.test.get(key))
+                cells = self._dev_cells(key, self._compared([key]))
+                rows.append([title, *cells, tested, Number(dev), Number(test)])
         return Table(rows, _NOTE)
 
     def _table_9(self) -> Table:
         rows: list[list[Cell]] = [[*_COLUMNS, "Paper, dev"]]
-        for row in TABLE_9:
-            if row.system in self.dev or not row.system.endswith(_GPT1):
-                title = f"{TABLE_8[row.system].title} without {row.without}"
+        for system, group in itertools.groupby(TABLE_9, lambda row: row.system):
+            own = list(group) if system in self.dev or not system.endswith(_GPT1) else []
+            found = self._compared([system, *map(_key, own)])
+            for row in own:
+                title = f"{TABLE_8[system].title} without {row.without}"
                 published = Number(row.dev) if row.dev else ""
-                rows.append([title, *self._dev_cells(_key(row), row.system), published])
+                rows.append([title, *self._dev_cells(_key(row), found), published])
         return Table(rows, _NOTE)
 
-    def _dev_cells(self, key: str, whole: str) -> list[Cell]:
-        """An ablation is tested against the whole system, among all of that system's."""
+    def _compared(self, keys: Sequence[str]) -> Comparison:
+        """The others against the first."""
+        return compare({key: self.dev[key] for key in keys if self.dev.get(key)}, keys[0])
+
+    def _dev_cells(self, key: str, found: Comparison) -> list[Cell]:
         if not (seeds := self.dev.get(key)):
-            return ["absent from the whole system" if key in self.dev else "not run", "", ""]
-        family = [whole, *(_key(row) for row in TABLE_9 if row.system == whole and key != whole)]
-        found = compare({name: self.dev[name] for name in family if self.dev.get(name)}, whole)
+            return ["absent from the whole system" if key in self.dev else "not run", "", "", ""]
         cells, places = found.cells(key), found.standings[key].ranked_seeds
-        best = seeds[places[0]] if places else None
-        mean = cells["Accuracy (%)"]
-        return [cells["Each seed"] or str(mean), mean, _with_interval(best) if best else ""]
+        mean, best = cells["Accuracy (%)"], _with_interval(seeds[places[0]] if places else None)
+        return [cells["Each seed"] or str(mean), mean, best, cells["Trained on"]]
 
 
 def _is_same(first: Trial, second: Trial) -> bool:
@@ -157,6 +159,8 @@ def _key(ablation: paper.Ablation) -> str:
     return f"{ablation.system}-without-{ablation.without.lower().replace(' ', '-')}"
 
 
-def _with_interval(result: Predictions) -> str:
+def _with_interval(result: Predictions | None) -> str:
+    if not result:
+        return ""
     own = Standing.of([result])
     return f"{percent(own.mean)} ({own.correct}/{own.questions}; {between(own.interval)})"

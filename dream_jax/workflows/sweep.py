@@ -15,7 +15,7 @@ from dream_jax.configs import overridden
 from dream_jax.data.sources import data_name
 from dream_jax.errors import UserError
 from dream_jax.evaluation.comparison import Comparison, compare
-from dream_jax.evaluation.tables import Table
+from dream_jax.evaluation.tables import Cell, Table
 from dream_jax.storage import files, outputs
 from dream_jax.training.distributed import by_leader, say
 from dream_jax.workflows.trials import Worker, why_diverged
@@ -115,16 +115,21 @@ def _shown(result: dict[str, Any], dev: Comparison, test: Comparison | None) -> 
     page = [f"# Sweep of {result['name']} on {result['data']}", "## Dev", table.markdown()]
     verdict = f"The winner is {dev.best}." if dev.best else "A seed of each diverged, so none wins."
     page += table.note, verdict
-    accuracies = {title: dev.cells(title)["Accuracy (%)"] for title in dev.standings}
-    rows = {title: {"Setting": title, "Dev": x, "Test": ""} for title, x in accuracies.items()}
+    rows = {title: {"Setting": title} | _for_paper("Dev", dev, title) for title in dev.standings}
     if test and test.best:
         page += ["## Test", test.table("Setting").markdown()]
-        rows[test.best]["Test"] = test.cells(test.best)["Accuracy (%)"]
+        rows = {title: row | _for_paper("Test", test, title) for title, row in rows.items()}
     else:
         page.append("This sweep has no test accuracy. --test scores the winner on test.")
     if earlier := result["tested_before"]:
         page.append(f"Test has been scored in this folder before, for {', '.join(earlier)}.")
     return "\n\n".join(page) + "\n", Table.of(list(rows.values()), table.note)
+
+
+def _for_paper(split: str, found: Comparison, title: str) -> dict[str, Cell]:
+    cells = found.cells(title) if title in found.standings else {}
+    columns = {split: "Accuracy (%)", f"{split}, trained on": "Trained on"}
+    return {column: cells.get(name, "") for column, name in columns.items()}
 
 
 def _settings(config: Config, grid: Grid, seeds: int) -> dict[str, dict[str, Any]]:

@@ -43,7 +43,9 @@ def test_a_feature_that_has_no_resource_is_not_ablated(tmp_path):
     row = rows["GBDT++ without the dialogue"]
     assert float(row["Dev, mean"]) == pytest.approx(np.mean(each))
     assert float(row["Dev, mean: spread"]) == pytest.approx(np.std(each, ddof=1))
-    assert "GBDT++ without the dialogue &" in (tmp_path / "table9.tex").read_text()
+    assert row["Dev, trained on"] == "0"
+    latex = (tmp_path / "table9.tex").read_text().replace(r"\allowbreak{}", "")
+    assert "GBDT++ without the dialogue" in latex
 
 
 def test_the_papers_backbone_has_rows_and_its_speaker_ablation_keeps_the_batches(

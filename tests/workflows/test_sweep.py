@@ -166,8 +166,10 @@ def test_the_figures_are_those_of_the_runs_and_only_the_winner_sees_test(tmp_pat
         for row, setting in zip(csv.DictReader(file), result["settings"], strict=True):
             assert float(row["Dev"]) == pytest.approx(100 * expected[setting["folder"]])
             assert float(row["Dev: spread"]) == pytest.approx(100 * setting["dev"]["deviation"])
+            assert row["Dev, trained on"] == "0"
             assert bool(row["Test"]) == (setting["folder"] == winner)
-    assert (tmp_path / "sweep.tex").read_text().count(r"hide\_dialogue=") == 4
+    latex = (tmp_path / "sweep.tex").read_text().replace(r"\allowbreak{}", "")
+    assert latex.count(r"hide\_dialogue=") == 4
     assert with_test(tmp_path) == [f"{winner}/seed{n}" for n in range(3)]
     saved = Predictions.read(tmp_path / winner / "seed2/test").metrics
     assert (saved["split"], saved["accuracy"]) == ("test", result["test"]["accuracies"][2])
