@@ -102,6 +102,7 @@ class Runner:
             saved = None if job.run.step_folders() else _earlier(job)
             stands = bool(saved and saved.metrics["data_hash"] == data_hash(split.questions))
             if all(gather(stands)) and saved:
+                say(f"{job.output} stays as it was scored, since its checkpoints are gone.")
                 return saved
             checkpoint = together(functools.partial(runs.find_checkpoint, job.run.path))
         check_same_everywhere("the system", [flatten(job.config), checkpoint and checkpoint.info])
