@@ -98,11 +98,10 @@ class Standing:
         if any(run.metrics.get("trained_on") is None for run in runs):
             own.trained_on = None
         if None not in accuracies:
-            whole = over_seeds(runs, [n for n, x in enumerate(runs[0].rows) if x.label is not None])
-            own.mean, own.interval, own.deviation = whole.values()
-        if own.interval and own.trained_on and all(x["unseen"]["labelled"] for x in about):
-            accuracy = float(np.mean([x["unseen"]["accuracy"] for x in about]))
-            own.unseen = {"accuracy": accuracy, "count": about[0]["unseen"]["labelled"]}
+            labelled = {n for n, row in enumerate(runs[0].rows) if row.label is not None}
+            own.mean, own.interval, own.deviation = over_seeds(runs, sorted(labelled)).values()
+            if own.trained_on and (new := sorted(labelled - set(flagged(runs, "trained_on")))):
+                own.unseen = {"accuracy": float(_hits(runs, new).mean()), "count": len(new)}
         return own
 
     @property
@@ -221,16 +220,19 @@ def set_name(result: Predictions) -> str:
 def names(systems: Sequence[Sequence[Predictions]]) -> list[str]:
     """The name of each system, given its results. Namesakes gain what tells them apart.
 
-    A checkpoint has one name on every set, and no two systems on one set share a name.
+    A system has one name on every set, and no two systems share one.
     """
     named = list(map(_shared_name, systems))
     sets = [{run.metrics["data_hash"] for run in runs} for runs in systems]
+    kinds = [_kind(runs[0]) for runs in systems]
     for clue in ("run", "step", "folder", "place"):
         parts = [_common([_origin(x, n)[clue] for x in runs]) for n, runs in enumerate(systems)]
         before = list(named)
         for n, name in enumerate(before):
             namesakes = [k for k, other in enumerate(before) if other == name]
-            rivals = [parts[k] for k in namesakes if clue in ("run", "step") or sets[k] & sets[n]]
+            if clue in ("folder", "place"):  # These differ for one system on two sets.
+                namesakes = [k for k in namesakes if sets[k] & sets[n] or kinds[k] != kinds[n]]
+            rivals = [parts[k] for k in namesakes]
             mark = "/".join(part for part in parts[n] if not all(part in each for each in rivals))
             named[n] = name if mark in ("", name) else f"{name} ({mark})"
     return named
@@ -244,11 +246,17 @@ def _shared_name(runs: Sequence[Predictions]) -> str:
     return f"{name} [unfinished]" if runs[0].metrics.get("unfinished") else name
 
 
+def _kind(run: Predictions) -> object:
+    """Shots come from the set that is scored."""
+    members = [each["name"] for each in run.metrics.get("members", [])]
+    return run.metrics["config"] | {"model.shots_from": None}, members
+
+
 def _origin(run: Predictions, place: int) -> dict[str, list[str]]:
     return {
         "run": run.metrics.get("checkpoint", "").split("/")[:-2],
         "step": [f"step {run.metrics['step']}"] if run.metrics.get("step") else [],
-        "folder": str(run.folder or "").split("/"),
+        "folder": [x for x in str(run.folder or "").split("/") if x != run.metrics.get("split")],
         "place": [str(place + 1)],
     }
 

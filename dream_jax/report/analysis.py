@@ -52,11 +52,10 @@ def groups_of(questions: Sequence[Question], annotations: Annotations, column: s
         found["by_distractor"][
             "With" if paper.has_confusing_distractor(each) else "Without"
         ].append(n)
-    orders = {"by_type": paper.TYPES_AND_SCOPES, "by_turns": _TURNS}
-    return {
-        key: {x: found[key][x] for x in orders.get(key, sorted(found[key])) if x in found[key]}
-        for key in ("by_type", "by_turns", "by_target", "by_distractor", "by_column")
-    }
+    orders: dict[str, Sequence[str]] = {"by_type": paper.TYPES_AND_SCOPES, "by_turns": [*_TURNS]}
+    orders |= dict.fromkeys(["by_target", "by_distractor"], ("With", "Without"))
+    orders["by_column"] = sorted(found["by_column"], key=lambda x: (x.isdecimal() and len(x), x))
+    return {key: {x: found[key][x] for x in orders[key] if x in found[key]} for key in orders}
 
 
 def analyse(

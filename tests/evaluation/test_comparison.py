@@ -1,3 +1,4 @@
+import dataclasses
 import statistics
 
 import numpy as np
@@ -42,6 +43,15 @@ def test_ablations_are_tested_against_the_whole_even_if_one_is_better():
     assert not compare({"whole": [None], "less": [run(30)]}, against="whole").pairs
 
 
+def test_unseen_is_what_no_seed_has_trained_on():
+    def having_seen(*places):
+        rows = [dataclasses.replace(x, seen=n in places) for n, x in enumerate(run().rows)]
+        return Predictions.from_rows(rows, {})
+
+    own = compare({"x": [having_seen(0, 1), having_seen(1, 2, 3)]}).standings["x"]
+    assert (own.trained_on, own.unseen) == (4, {"accuracy": 16 / 36, "count": 36})
+
+
 def test_a_checkpoint_has_one_name_on_every_set_and_no_two_rows_share_one():
     def at(path, step, **about):
         return [run(checkpoint=f"/runs/{path}/checkpoints/{step}", step=step, **about)]
@@ -50,6 +60,8 @@ def test_a_checkpoint_has_one_name_on_every_set_and_no_two_rows_share_one():
     systems = [at("a/x", 1), at("b/x", 1), at("b/x", 2), at("a/x", 1, **other)]
     assert names(systems) == ["x (a)", "x (b) (step 1)", "x (b) (step 2)", "x (a)"]
     assert names([[run()], [run()], [run(**other)]]) == ["x (1)", "x (2)", "x"]
+    few, many = ({"config": {"model.shots": n}} for n in (0, 5))
+    assert names([[run(**few)], [run(**many, **other)]]) == ["x (1)", "x (2)"]
     seeds = [run(name=f"seed{n}", config={"base": "cpu"}, unfinished=True) for n in range(2)]
     assert names([seeds]) == ["cpu [unfinished]"]
     _, _, dev, test = summary([run(), run(**other)]).splitlines()
