@@ -41,7 +41,8 @@ def _settle() -> None:
 
 
 def _values(flag: str) -> list[str]:
-    return value if isinstance(value := FLAGS[flag].value, list) else [value]
+    value = getattr(FLAGS, flag)
+    return value if isinstance(value, list) else [value]
 
 
 def _with_options(data: str) -> str:
