@@ -24,12 +24,12 @@ from dream_jax.training.spare import Spare
 T = TypeVar("T")
 
 # Keys that set what given weights compute, which weights there are, and the text that they read.
-COMPUTING = ("system", "reader.hidden", "reader.hops", "model.pretrained", "model.share_dialogue")
-COMPUTING += ("model.speaker_method", "model.length_normalisation", "model.head_scale")
-COMPUTING += ("model.lora_alpha", "model.adapter")
-SHAPING = ("model.speaker_embedding", "model.score", "model.lora_rank", "model.frozen_layers")
-WORDING = ("model.prompt", "model.list_options", "model.spell_speakers", "model.answer_with")
-WORDING += ("model.shots", "model.shots_from")
+COMPUTING = ["system", "reader.hidden", "reader.hops", "model.pretrained", "model.share_dialogue"]
+COMPUTING += ["model.speaker_method", "model.length_normalisation", "model.head_scale"]
+COMPUTING += ["model.lora_alpha", "model.adapter"]
+SHAPING = ["model.speaker_embedding", "model.score", "model.lora_rank", "model.frozen_layers"]
+WORDING = ["model.prompt", "model.list_options", "model.spell_speakers", "model.answer_with"]
+WORDING += ["model.shots", "model.shots_from"]
 
 
 class Start:
