@@ -57,7 +57,8 @@ def by_layer(values: Mapping[str, Any]) -> dict[str, Any]:
             continue
         leaves, structure = jax.tree.flatten(value)
         layers = zip(*map(_layers_of, leaves), strict=True)
-        found.update(zip(members(name), map(structure.unflatten, layers), strict=True))
+        for member, layer in zip(members(name), layers, strict=True):
+            found[member] = jax.tree.unflatten(structure, layer)
     return found
 
 

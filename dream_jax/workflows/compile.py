@@ -120,7 +120,7 @@ def _measured(engine: Engine, program: _Program, chip: Chip) -> tuple[dict[str, 
     arguments = engine.abstract_arguments(engine.learner.encode([]), plan, program.trains)
     step, began = engine.train_step if program.trains else engine.score_step, time.perf_counter()
     with out_of_memory_explained(), mock.patch(_CAPABILITY_CHECK, lambda need: float(need) <= 9):
-        compiled = step.lower(*arguments).compile()
+        compiled: Any = step.lower(*arguments).compile()
     seconds = time.perf_counter() - began
     memory, text = compiled.memory_analysis(), compiled.as_text()
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
