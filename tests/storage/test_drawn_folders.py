@@ -1,4 +1,4 @@
-"""Model folders with settings drawn at random: each equals transformers and PEFT, or is refused.
+"""Model folders with settings drawn at random, against transformers and PEFT.
 
 DREAM_JAX_FOLDERS sets how many are scored.
 """
@@ -35,7 +35,6 @@ VOCABULARIES = {
 ENCODERS = {"bert": "pieces", "roberta": "bytes", "xlm-roberta": "unigram", "modernbert": "bytes"}
 DECODERS = dict.fromkeys(["gpt2", "qwen2", "qwen3", "olmo2", "smollm3"], "bytes")
 DECODERS |= dict.fromkeys(["llama", "mistral", "gemma3_text"], "fallback")
-RARELY = [None] * 7  # Before a value that is refused.
 # The first value is the usual one. None leaves the key out.
 TOKENIZER_SETTINGS = {
     "do_lower_case": [None, True, False],
@@ -50,12 +49,11 @@ CONFIG_SETTINGS = {
     "bert": {
         "type_vocab_size": [2, 3],
         "layer_norm_eps": [None, 0.01],
-        "hidden_act": [*RARELY, "relu"],
     },
     "roberta": {"type_vocab_size": [1, 2], "layer_norm_eps": [None, 0.01]},
     "xlm-roberta": {"type_vocab_size": [1, 2]},
     "modernbert": {"classifier_pooling": ["mean", "cls"], "attention_bias": [None, True]},
-    "gpt2": {"n_inner": [None, 40], "scale_attn_by_inverse_layer_idx": [*RARELY, True]},
+    "gpt2": {"n_inner": [None, 40]},
     "llama": {"attention_bias": [None, True], "mlp_bias": [None, True], "head_dim": [None, 16]},
     "mistral": {"sliding_window": [12, 5], "tie_word_embeddings": [None, True]},
     "qwen3": {"attention_bias": [None, True], "rms_norm_eps": [None, 0.01]},
@@ -63,7 +61,6 @@ CONFIG_SETTINGS = {
 ADAPTER_SETTINGS = {
     "use_rslora": [None, True],
     "lora_alpha": [8, 3],
-    "use_dora": [*RARELY, True],
 }
 LABELS = [["entailment", "neutral", "contradiction"], ["contradiction", "entailment"], ["score"]]
 
@@ -122,14 +119,9 @@ def write_tokenizer(rng, family, folder):
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, ids)
     if rng.random() < 0.2:
         tokenizer.add_tokens(["Zebra"])
-    elif rng.random() < 0.05:
-        zebra = {"content": "Zebra", "special": False, "normalized": False}
-        settings["added_tokens_decoder"] = {tokenizer.get_vocab_size(): zebra}
     if name := rng.choice([*classes, *classes, "PreTrained", None]):
         is_fast = name == "PreTrained" or rng.random() < 0.3
         settings["tokenizer_class"] = f"{name}TokenizerFast" if is_fast else f"{name}Tokenizer"
-    if rng.random() < 0.1:
-        settings |= rng.choice([{"split_digits": True}, {"tokenizer_class": "DebertaTokenizer"}])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
@@ -153,16 +145,29 @@ def our_config(family, folder):
     return dream_jax.load_config("prompted", {"model.backbone": folder})
 
 
-def is_refused_by_name(error):
-    names = (
-        "split_digits|DebertaTokenizer|Zebra|hidden_act|scale_attn_by_inverse_layer_idx|use_dora"
-    )
-    return any(name in str(error) for name in names.split("|"))
+@pytest.mark.parametrize(
+    ("file", "setting", "named"),
+    [
+        ("base/tokenizer_config.json", {"split_digits": True}, "split_digits"),
+        ("base/tokenizer_config.json", {"tokenizer_class": "DebertaTokenizer"}, "DebertaTokenizer"),
+        ("base/tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer"}, "GPT2Tokenizer"),
+        ("base/added_tokens.json", {"Quagga": 900}, "Quagga"),
+        ("base/config.json", {"hidden_act": "relu"}, "hidden_act"),
+        ("base/config.json", {"residual_scale": 2}, "residual_scale"),
+        ("adapter/adapter_config.json", {"use_dora": True}, "use_dora"),
+    ],
+)
+def test_a_setting_that_cannot_be_followed_is_refused_by_name(file, setting, named, tmp_path):
+    family, folder, _, _ = write_folder(random.Random(1), tmp_path)
+    load_backbone(config := our_config(family, folder))
+    path = tmp_path / file
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | setting))
+    with pytest.raises(UserError, match=named):
+        load_backbone(config)
 
 
 def test_drawn_tokenizers_give_transformers_tokens_and_segments(tmp_path):
-    refused = 0
-    for seed in range(count := 120):
+    for seed in range(100):
         rng = random.Random(seed)
         family = rng.choice([*ENCODERS, *ENCODERS, *DECODERS])
         segments = {"type_vocab_size": 2} if family in ENCODERS.keys() - {"modernbert"} else {}
@@ -170,18 +175,12 @@ def test_drawn_tokenizers_give_transformers_tokens_and_segments(tmp_path):
         write_tokenizer(rng, family, tmp_path)
         config = our_config(family, tmp_path)
         config.model.pretrained = False
-        try:
-            ours = load_backbone(config)
-        except UserError as error:
-            assert is_refused_by_name(error), (seed, error)
-            refused += 1
-            continue
+        ours = load_backbone(config)
         tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
         theirs = their_inputs(tokenizer, family, ASKED.options[1])
         assert their_inputs(ours.tokenizer.encode, family, ASKED.options[1]).ids == theirs.input_ids
         if segments:
             assert ours.second_segment == any(theirs.get("token_type_ids", [])), seed
-    assert 0 < refused < count / 5
 
 
 def perturb(model):
@@ -243,19 +242,10 @@ def their_score(model, tokenizer, family, labels, option):
 
 
 def test_drawn_folders_give_the_scores_of_transformers_and_peft(tmp_path):
-    refused, count = 0, int(os.environ.get("DREAM_JAX_FOLDERS", 10))
-    for seed in range(count):
+    for seed in range(int(os.environ.get("DREAM_JAX_FOLDERS", 8))):
         torch.manual_seed(seed)
         family, folder, model, labels = write_folder(random.Random(seed), tmp_path / str(seed))
-        try:
-            (answer,) = dream_jax.load(our_config(family, folder)).answer([ASKED])
-        except UserError as error:
-            assert is_refused_by_name(error), (seed, error)
-            print(seed, error)
-            refused += 1
-            continue
+        (answer,) = dream_jax.load(our_config(family, folder)).answer([ASKED])
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder.parent / "base")
         expected = [their_score(model, tokenizer, family, labels, each) for each in ASKED.options]
         assert answer.scores == pytest.approx(expected, abs=1e-3), (seed, family)
-    print(f"{refused} of {count} were refused.")
-    assert refused <= count / 3
