@@ -176,7 +176,7 @@ def check_head(config: Config) -> None:
     elif not shares(model.config(), outputs).any():
         raise UserError(
             f"{model.name} has a head of {outputs} outputs, and does not say which is entailment "
-            "and which contradiction. Name each in a config.json in that folder, as in "
+            "and which contradiction. Add their names to a config.json in that folder, as in "
             '{"id2label": {"0": "entailment", "1": "contradiction"}}.'
         )
 

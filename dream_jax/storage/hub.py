@@ -66,8 +66,8 @@ class ModelFiles:
         """The text model's. An adapter that has one of its own knows best what its head is."""
         if not self.base or self.base.folder == self.folder:
             return _text_config(self.whole_config())
-        shape = self.base.config()
-        if own := self._json("config.json"):
+        shape, own = self.base.config(), self._json("config.json")
+        if "model_type" in own:  # A whole config leaves out what has its default.
             shape = {key: x for key, x in shape.items() if key not in _ABOUT_THE_HEAD}
         return shape | {key: own[key] for key in _ABOUT_THE_HEAD if key in own}
 

@@ -23,7 +23,7 @@ _KIND, _SCRATCH = "export", ".dream_jax-unfinished-"
 # What we write, or transformers would read in its place.
 _MODEL_FILE = re.compile(
     r"(adapter_|generation_|tokenizer_)?config\.json|(tokenizer|special_tokens_map|dream_jax)\.json"
-    r"|chat_template\.jinja|(head|model|adapter_model).*\.safetensors.*|(score|speakers)\.py"
+    r"|chat_template\.jinja|(head|model|adapter_model).*\.safetensors.*|score\.py"
 )
 
 

@@ -8,8 +8,8 @@ Each line of the file is one question:
     {"dialogue": ["M: Tea?", "W: No."], "question": "Who offers?", "choice": ["He.", "She."]}
 
 For each, `score.py` prints a JSON list of the options' scores, as `dream-jax evaluate` gives them
-in float32. The network alone gives other scores: they also depend on `head.safetensors`, and on
-the prompt that `dream_text/` writes. `dream_jax.json` holds the run's config.
+in float32 with the options in their given order. The network alone gives other scores: they also
+depend on `head.safetensors`, and on the prompt that `dream_text/` writes from `dream_jax.json`.
 """
 
 import json

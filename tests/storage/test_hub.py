@@ -155,3 +155,15 @@ def test_a_file_that_leaves_a_bucket_leaves_its_copy(tmp_path):
         ).exists()
         (tmp_path / "model.safetensors").unlink()
         assert not list(hub._copy_from_bucket("bucket", ["model.safetensors"]).iterdir())
+
+
+@pytest.mark.parametrize(("own", "pooling"), [({}, "mean"), ({"model_type": "modernbert"}, None)])
+def test_naming_an_adapters_labels_leaves_its_bases_pooling(own, pooling, tmp_path):
+    base = folder_of(tmp_path / "base", {"config.json": b'{"classifier_pooling": "mean"}'})
+    contents = {
+        "adapter_config.json": json.dumps({"base_model_name_or_path": base}).encode(),
+        "adapter_model.safetensors": save({}),
+        "config.json": json.dumps(own | {"id2label": {"0": "yes"}}).encode(),
+    }
+    shape = hub.find_model(folder_of(tmp_path / "own", contents), weights=False).config()
+    assert (shape["id2label"], shape.get("classifier_pooling")) == ({"0": "yes"}, pooling)
