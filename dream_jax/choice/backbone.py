@@ -228,6 +228,6 @@ def tiny_tokenizer(paired: bool = False) -> Tokenizer:
     tokenizer.train_from_iterator(texts, trainer)
     if paired:
         tokenizer.add_special_tokens(names := ["[SEP]", "[CLS]"])
-        ids = [(name, tokenizer.token_to_id(name)) for name in names]
+        ids = [(name, tokenizer.get_vocab()[name]) for name in names]
         tokenizer.post_processor = processors.BertProcessing(*ids)
     return tokenizer

@@ -150,7 +150,7 @@ def _rebuilt(kind: str, spec: Json, settings: Json, pair: list[tuple[str, Any]])
     if kind == "Bert":
         tokenizer.post_processor = processors.BertProcessing(*pair)
     elif pair:
-        tokenizer.post_processor = processors.RobertaProcessing(*pair, True, bool(space))
+        tokenizer.post_processor = processors.RobertaProcessing(pair[0], pair[1], True, bool(space))
     return tokenizer
 
 
@@ -172,7 +172,7 @@ def exported_settings(tokenizer: Tokenizer, shape: Json, own: Json, segments: bo
         return isinstance(token, str) and tokenizer.token_to_id(token) is not None
 
     # transformers 5 saves this list under a key that stops version 4.
-    others = found.get("additional_special_tokens") or found.get("extra_special_tokens") or []
+    others: Any = found.get("additional_special_tokens") or found.get("extra_special_tokens") or []
     kept = ("chat_template", "model_max_length", "padding_side", "clean_up_tokenization_spaces")
     inputs = ["input_ids", "token_type_ids"] if segments else ["input_ids"]
     return {

@@ -129,7 +129,7 @@ class Prompter:
         for n in range(count):
             piece = [row[n * length // count : (n + 1) * length // count] for row in spoken]
             tokens, *marks = _in_turn(self._unmarked(lead), piece)
-            yield Tree(Trunk(tokens, tuple(marks), prefix), [branch])
+            yield Tree(Trunk(tuple(tokens), tuple(map(tuple, marks)), prefix), [branch])
 
     def _marked(
         self, question: Question, turns: dict[int, Ids], asked: Ids, options: list[Ids]
@@ -209,7 +209,7 @@ class PairPrompter(Prompter):
         return [[*row[:start], *row[start + extra :]] for row in rows]
 
 
-def _in_turn(*pieces: Rows) -> list[tuple]:
+def _in_turn(*pieces: Rows) -> Rows:
     return [_joined(row) for row in zip(*pieces, strict=True)]
 
 

@@ -105,7 +105,8 @@ class ModelFiles:
 
     def tokenizer_settings(self) -> dict[str, Any]:
         """tokenizer_config.json, with what may lie beside it instead, and each token as text."""
-        own, settings = self._with("tokenizer.json"), {}
+        own = self._with("tokenizer.json")
+        settings: dict[str, Any] = {}
         for name in _TOKENIZER_SETTINGS:
             settings |= own._json(name)
         if (path := own.folder / "chat_template.jinja").exists():

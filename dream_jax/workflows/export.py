@@ -143,7 +143,7 @@ def _write_adapter(staged: model_folder.Staged, learner: ChoiceLearner, trained:
 
 def _model_config(backbone: Backbone, added_tokens: int) -> dict[str, Any]:
     # transformers loads every tensor in this type, and only float32 keeps the trained ones whole.
-    config = backbone.config | dict.fromkeys(["dtype", "torch_dtype"], "float32")
+    config: dict[str, Any] = backbone.config | {"dtype": "float32", "torch_dtype": "float32"}
     config["vocab_size"] = backbone.architecture.vocabulary
     config |= {key: config[key] + added_tokens for key in config.keys() & VOCABULARY_KEYS}
     if not backbone.architecture.causal:  # They describe the head that it had.

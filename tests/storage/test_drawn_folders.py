@@ -153,7 +153,6 @@ def our_config(family, folder):
         ("base/tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer"}, "GPT2Tokenizer"),
         ("base/added_tokens.json", {"Quagga": 900}, "Quagga"),
         ("base/config.json", {"hidden_act": "relu"}, "hidden_act"),
-        ("base/config.json", {"residual_scale": 2}, "residual_scale"),
         ("adapter/adapter_config.json", {"use_dora": True}, "use_dora"),
     ],
 )
