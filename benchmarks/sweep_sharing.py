@@ -19,6 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 _GRID = "--grid=train.learning_rate=1e-4,2e-4,4e-4,8e-4", "--seeds=2"
 _SETTINGS = "model.backbone=HuggingFaceTB/SmolLM2-135M", "train.max_steps=5"
@@ -56,9 +57,8 @@ def _timed_command(report: str, *arguments: str) -> None:
         for name in ("train_step", "score_step"):
             setattr(engine, name, Timed(name, getattr(engine, name)))
 
-    Engine.__init__ = created
     sys.argv = ["dream-jax", *arguments]
-    with contextlib.suppress(SystemExit):
+    with mock.patch.object(Engine, "__init__", created), contextlib.suppress(SystemExit):
         main.main()
     Path(report).write_text(json.dumps(calls))
 

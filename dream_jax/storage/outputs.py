@@ -10,6 +10,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from etils import epath
 
@@ -19,7 +20,7 @@ from dream_jax.storage import files
 MANIFEST = ".dream_jax-manifest"
 
 # A path is a finished file on the same disk, which is moved in. None removes an earlier file.
-Content = str | bytes | epath.Path | None
+Content: TypeAlias = str | bytes | epath.Path | None
 
 
 def reserve(folder: files.PathLike, kind: str, names: Iterable[str] = ()) -> epath.Path:

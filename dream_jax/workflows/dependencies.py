@@ -32,7 +32,7 @@ def experiment_of(
     config: Config, data: Mapping[str, str] | None = None, missing_ok: bool = False
 ) -> Experiment:
     """`data` is the training data's hashes. A run that has begun may have lost its other files."""
-    settings, hashes = flatten(config), {}
+    settings, hashes = flatten(config), dict[str, str]()
     for key in _keys_of_files(config):
         if settings[key] and not why_ignored(key, settings):
             try:
@@ -107,7 +107,9 @@ def _imports_of_plugins(key: str) -> str:
 def _module_files(name: str, beside: Path, others: Iterable[files.PathLike]) -> set[Path]:
     """A package counts whole. A module that is not on the path yet may lie beside its importer."""
     spec = name != "__main__" and importlib.util.find_spec(name)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else [beside / f"{name}.py"]
+    places = [f"{beside / name}.py"]
+    if spec:
+        places = list(spec.submodule_search_locations or [spec.origin or ""])
     own = (Path(x) for x in places if x and not any(map(Path(x).is_relative_to, others)))
     paths = (path for place in own for path in [place, *place.rglob("*")])
     return {path for path in paths if path.suffix == ".py" and path.is_file()}

@@ -165,7 +165,7 @@ def _refreshed(saved: Predictions, job: Job, checkpoint: runs.Checkpoint | None)
     """A run can finish or be renamed, and a checkpoint be calibrated, with no change to a score."""
     kept = {k: v for k, v in saved.metrics.items() if k not in ("unfinished", "temperature")}
     result = dataclasses.replace(saved, metrics=kept | systems.origin_of(job.config, checkpoint))
-    by_leader(lambda: job.output and result != saved and result.write(job.output))
+    by_leader(lambda: result.write(job.output) if job.output and result != saved else None)
     return result
 
 
@@ -185,7 +185,7 @@ def score(
     with Watch("evaluate", config, output) as watch:
         answers = system.answer(split.questions, explain, journal)
         result = split.predictions(answers, about, trained=trained)
-        by_leader(lambda: output and result.write(output))
+        by_leader(lambda: result.write(output) if output else None)
         watch.record(result.metrics)
     by_leader(journal.discard)
     return result
@@ -208,5 +208,5 @@ def score_file(
     about |= {"name": name or source.stem, "scores_file": str(source)}
     about["config"] = {"system": "imported"}
     result = split.predictions(answers, about, blank=set(about.pop("blank")))
-    by_leader(lambda: output and result.write(output))
+    by_leader(lambda: result.write(output) if output else None)
     return result

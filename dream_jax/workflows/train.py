@@ -10,6 +10,7 @@ from dream_jax.config import Config, flatten, unflatten
 from dream_jax.configs import resuming
 from dream_jax.data import sources
 from dream_jax.data.mixtures import TrainingData
+from dream_jax.data.overlap import letters_of
 from dream_jax.data.types import accuracy
 from dream_jax.errors import DivergedError, Stopped
 from dream_jax.evaluation.exposure import Exposure, check_no_leak, is_leak
@@ -96,7 +97,7 @@ def exposure_after(
     for who, parent in parents.items():
         cure = "Train that without them, or give data with another dev split."
         check_no_leak(parent.holds(loaded.dev, exactly=True), "Choosing on dev", who, cure)
-    return merged([Exposure.of(loaded.train), *parents.values()])
+    return merged([Exposure(letters_of(loaded.train)), *parents.values()])
 
 
 def _with_fair_dev(loaded: TrainingData, data: sources.Data, seen: Exposure) -> TrainingData:
