@@ -136,8 +136,8 @@ class TrainConfig:
     weight_decay: float = 0.01
     clip_norm: float = 1.0
     eval_every: int = _recipe(0, -1)
-    eval_questions: int = 0
-    patience: int = _runtime(0)
+    eval_questions: int = _recipe(0, needs="train.eval_every", of=range(2**31))
+    patience: int = _runtime(0, needs="train.eval_every", of=range(2**31))
     checkpoint_minutes: float = _runtime(5.0)
     checkpoint_every: int = _runtime(0)
     keep_checkpoints: int = _runtime(2, 1)

@@ -98,7 +98,7 @@ def digests(key: str) -> dict[str, str]:
     return {name or digest: digest for name, _, digest in pairs}
 
 
-def named(key: str, any_version: bool = False) -> list[Loaded]:
+def named(key: str) -> list[Loaded]:
     """The plug-ins of a config's `plugins` key."""
     for name, digest in digests(key).items():
         if name not in _loaded:
@@ -106,7 +106,7 @@ def named(key: str, any_version: bool = False) -> list[Loaded]:
                 f"This was made with the plug-in {name}, and no code runs unasked. If you trust "
                 f"that file, add --plugin={name}. A run folder keeps a copy in plugins/."
             )
-        if digest != _loaded[name].digest and not any_version:
+        if digest != _loaded[name].digest:
             raise UserError(
                 f"The plug-in {name} has been edited since this was made, so it may give other "
                 f"results. Give the run folder's copy instead: --plugin=RUN/plugins/{digest}/{name}"

@@ -17,9 +17,9 @@ from tests import helpers
 READERS = "sar gar comatch"
 OWN_CODE = {
     "boosting": "gbdtpp",
-    "readers": READERS,
-    "training": f"{READERS} decoder",
-    **dict.fromkeys(["choice", "prompting", "transformer"], "decoder"),
+    "readers/*": READERS,
+    "training/*": f"{READERS} decoder",
+    **dict.fromkeys(["choice/*", "prompting/*", "transformer/*"], "decoder"),
 }
 EVERYTHING_ON = {
     "model.score": "likelihood",
@@ -49,7 +49,7 @@ def source(*patterns):
 @pytest.mark.parametrize("name", ["dsw", "dswpp", "gbdtpp", "sar", "gar", "comatch", "ftlmpp"])
 def test_every_key_is_refused_unless_the_systems_code_reads_it(name):
     config = load_config(name)
-    own = [f"{folder}/*" for folder, users in OWN_CODE.items() if config.system in users.split()]
+    own = [files for files, users in OWN_CODE.items() if config.system in users.split()]
     code = source(*own, "systems", "workflows/*", "knowledge/*", "data/*")
     code += " attention_dropout" if "attention_rate" in code else ""
     switched = {k: x for k, x in EVERYTHING_ON.items() if is_accepted(name, {k: x})}
@@ -78,6 +78,8 @@ def test_every_key_is_refused_unless_the_systems_code_reads_it(name):
         ("tiny", {"model.lora_alpha": 1}),
         ("tiny", {"model.shots_from": "sample"}),
         ("tiny", {"train.profile_steps": 1}),
+        ("tiny", {"train.eval_every": -1, "train.patience": 2}),
+        ("tiny", {"train.eval_every": -1, "train.eval_questions": 5}),
         ("cpu", {"model.speaker_method": "roles"}),
         ("sar", {"reader.hops": 2}),
         ("comatch", {"reader.freeze_vectors": False}),

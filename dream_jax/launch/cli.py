@@ -23,7 +23,7 @@ from dream_jax.storage import files, migrations
 FLAGS = flags.FLAGS
 _TEXT = flags.ArgumentParser[str]()
 
-_stored: dict[str, Any] = {}  # Every key of an earlier run, if its flags.txt is given.
+_stored: dict[str, Any] = {}  # Every key of an earlier run, if its flags.txt is to repeat it.
 _chosen: dict[str, Any] = {}  # The other dotted flags.
 _callbacks: list[Callable[[], None]] = []
 after_parsing = _callbacks.append
@@ -72,9 +72,9 @@ def config_overrides() -> dict[str, Any]:
     return dict(_chosen)
 
 
-def unchecked_config(name: str | None = None) -> Config:
-    """What --config or `name`, --plugin, a run's flags.txt and the dotted flags say together."""
-    config = load_config(name or FLAGS.config, None, FLAGS.plugin)
+def unchecked_config() -> Config:
+    """What --config, --plugin, a run's flags.txt and the dotted flags say together."""
+    config = load_config(FLAGS.config, None, FLAGS.plugin)
     if not _stored:
         return overridden(flatten(config), _chosen)
     config = unflatten(flatten(config), _stored)
@@ -168,7 +168,8 @@ def parse(arguments: Sequence[str]) -> list[str]:
                 raise UserError(f"--{flag.name} takes one value, and is given more than once.")
         dotted = (flag for flag in given if flag.name.startswith("config."))
         keys = {flag.name.removeprefix("config."): flag.value for flag in dotted}
-        if (migrated := migrations.settings(keys)).keys() >= KEYS.keys():
+        migrated = migrations.settings(keys)
+        if migrated.keys() >= KEYS.keys() and "config" in FLAGS and "workdir" in FLAGS:
             _stored.update(migrated)
         else:
             _chosen.update(keys)

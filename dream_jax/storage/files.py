@@ -58,9 +58,9 @@ def is_io_error(error: BaseException) -> bool:
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
     """Turns a failed write into a message."""
-    if is_remote(path) and glob.has_magic(str(path)):
-        # The bucket's client takes these for a pattern, and would delete what that matches.
-        raise UserError(f"Cannot write {path}: in a bucket, use a name with no [, * or ?.")
+    if is_remote(path) and set(str(path)).intersection("[*?#%"):
+        # gcsfs deletes whatever a pattern matches, and TensorStore reads a name as a URL.
+        raise UserError(f"Cannot write {path}: in a bucket, use a name with none of [ * ? # %.")
     try:
         yield
     except Exception as error:

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 from collections import Counter
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 FAULTS = ("503", "dropped before", "dropped after", "cut short")
 
@@ -103,7 +103,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if kind == "resumable":
             name, number = json.loads(body)["name"], str(next(bucket.generations))
             bucket.uploads[number] = bytearray()
-            return 200, b"", {"Location": f"{bucket.url}{route[0]}?upload={number}&name={name}"}
+            address = f"{bucket.url}{route[0]}?upload={number}&name={quote(name)}"
+            return 200, b"", {"Location": address}
         if "upload" in query:
             start, total = re.match(r"bytes (\d*).*/(.+)", self.headers["Content-Range"]).groups()
             (sent := bucket.uploads[query["upload"]])[int(start or total) :] = body

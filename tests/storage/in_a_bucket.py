@@ -134,7 +134,7 @@ def scenarios(unbroken, scratch):
         bucket.put(f"data/{path.name}", path.read_bytes())
 
     only_our_own_files_are_replaced(bucket)
-    life_of_a_run(bucket, "stormy", 19, unbroken, scratch)
+    life_of_a_run(bucket, "stormy é+=1", 19, unbroken, scratch)
     assert all(bucket.injected[each] > 5 for each in FAULTS)
     print(dict(bucket.injected))
     a_lost_reply_fails_no_move(bucket)

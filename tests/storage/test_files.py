@@ -19,7 +19,7 @@ def test_a_folders_name_is_never_a_pattern(name, tmp_path):
     assert found == folder / "b/metrics.json" and files.read_json(found) == name
 
 
-@pytest.mark.parametrize("name", ["run[1]", "r*", "run?"])
-def test_a_name_that_a_buckets_client_would_expand_is_refused_before_any_request(name):
+@pytest.mark.parametrize("name", ["run[1]", "r*", "run?", "run#1", "%41"])
+def test_a_name_that_a_buckets_client_would_misread_is_refused_before_any_request(name):
     with pytest.raises(UserError, match="in a bucket, use a name"), files.writing(f"gs://b/{name}"):
         pytest.fail("It went on to write.")

@@ -109,3 +109,9 @@ def test_a_run_of_a_retuned_config_ends_as_it_would_have(tiny_run, tmp_path, mon
     monkeypatch.setattr(tiny, "get_config", lambda: retuned)
     assert dream_jax.train(helpers.tiny(cure(helpers.tiny(), "sample", run)), "sample", run)
     helpers.assert_identical(run / "checkpoints/20", tiny_run / "checkpoints/20")
+
+
+def test_a_command_that_repeats_no_run_does_not_pass_over_a_stored_flag_file(tmp_path):
+    path = unpacked(3, tmp_path) / "reader/flags.txt"
+    cli = read_flags("evaluate", f"--flagfile={path}", "--undefok=workdir")
+    assert cli.config_overrides()["reader.hidden"] == "2"
