@@ -53,6 +53,8 @@ def sweep(
 ) -> dict[str, Any]:
     """Returns what sweep.json holds. `given` are the keys that the user set beside the grid."""
     folder, settings = files.as_path(workdir), _settings(config, grid, seeds)
+    if files.is_remote(folder):  # TensorStore would decode an escape in a bucket's path.
+        settings = {name.replace("%", "~"): values for name, values in settings.items()}
     numbers = range(config.train.seed, config.train.seed + seeds)
     # A setting's seeds share a name, under which the report shows them as one system.
     system, trials = config.name or config.base or config.system, {}
