@@ -79,6 +79,7 @@ class Peer:
         self.body = self.model.base_model
         self.blocks = self.body.get_submodule(arch.names.blocks)
         self.final_norm = getattr(self.body, "ln_f", getattr(self.body, "norm", None))
+        self.norm_offset = arch.norm_offset
         everything = [*self.model.parameters(), *self.extra.parameters()]
         self.trained = [each for each in everything if each.requires_grad]
         self.optimizer = adamw(self.trained, config.train)
@@ -101,8 +102,8 @@ class Peer:
         lora = peft.LoraConfig(
             r=ours.lora_rank,
             lora_alpha=ours.lora_alpha,
-            target_modules=[f"{x}_proj" for x in ("q", "k", "v", "o", "gate", "up", "down")],
-            layers_to_transform=list(range(ours.frozen_layers, arch.layers)),
+            target_modules="all-linear",
+            exclude_modules=rf".*\.({'|'.join(map(str, range(ours.frozen_layers)))})\..*",
         )
         peft.inject_adapter_in_model(lora, model)
         for leaf, theirs in (("lora_a", "lora_A"), ("lora_b", "lora_B")):
@@ -119,7 +120,7 @@ class Peer:
     def _head(self, hidden: torch.Tensor) -> torch.Tensor:
         """Like ours, it reads the final norm's output without the gains."""
         if (norm := self.final_norm) is not None:
-            hidden = (hidden - getattr(norm, "bias", 0)) / norm.weight
+            hidden = (hidden - getattr(norm, "bias", 0)) / (self.norm_offset + norm.weight)
         features = F.dropout(hidden, self.config.model.dropout, self.model.training)
         return F.linear(features * self.config.model.head_scale, self.extra["head"][None])[:, 0]
 

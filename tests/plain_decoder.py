@@ -74,7 +74,7 @@ def sequences(learner, question):
 
 def causal(tokens):
     index = np.broadcast_to(np.arange(tokens.shape[1]), tokens.shape)
-    return Spans(index, index, np.full(tokens.shape, tokens.shape[1]))
+    return Spans(index, index, np.full(tokens.shape, tokens.shape[1]), np.maximum(index - 1, 0))
 
 
 def loss_and_scores(learner, params, questions):

@@ -76,7 +76,7 @@ class ChoiceLearner(Learner):
         _refuse_repeats([*self.blueprint.shapes, *(name for name, _ in own)])
         _refuse_repeats([*FIELDS, *(name for name, _ in self.prompter.carried)])
         self.shapes = self.blueprint.shapes | {name: np.shape(value) for name, value in own}
-        self.tensor_parallel_limit = arch.kv_heads
+        self.tensor_parallel_limit = math.gcd(*(layer.kv_heads for layer in arch.by_layer()))
         self.resources = self.prompter.resources
 
     @classmethod
@@ -138,18 +138,21 @@ class ChoiceLearner(Learner):
                 if name in wanted:
                     wanted.remove(name)
                     yield name, value
-        for name in sorted(wanted):
-            offset = backbone.architecture.norm_offset if name.endswith(".scale") else 0
-            yield name, weights.random_value(name, shapes[name], seed) - offset
+        yield from ((name, self._new_value(name)) for name in sorted(wanted))
         if not frozen_only:
             yield from ((name, own[name]) for name in self.own_values)
+
+    def _new_value(self, name: str) -> np.ndarray:
+        start = self.adapter.start if self.adapter and ".lora_" in name else weights.random_value
+        offset = self.backbone.architecture.norm_offset if name.endswith(".scale") else 0
+        return start(name, self.shapes[name], self.config.train.seed) - offset
 
     def trained_values(self) -> Iterator[tuple[str, np.ndarray]]:
         if self.pooler or not self.config.model.lora_rank:
             yield from super().trained_values()
             return
         for name in sorted(self.blueprint.shapes.keys() - self.frozen):  # None is pretrained.
-            yield name, weights.random_value(name, self.shapes[name], self.config.train.seed)
+            yield name, self._new_value(name)
         yield from self.own_values.items()
 
     def merged(self, trained: Values) -> Values:
@@ -190,7 +193,11 @@ class ChoiceLearner(Learner):
         return list(filter(stacks.is_stack, self._stacked.shapes)) if scans else []
 
     def stored_dtype(self, name: str) -> np.dtype:
-        is_grown = self.prompter.added_tokens and name in ("tokens", "untied_output")
+        is_grown = self.prompter.added_tokens and name in (
+            "tokens",
+            "untied_output",
+            "layer_tokens",
+        )
         if is_grown or not self._is_pretrained or name in self.own_values or ".lora_" in name:
             return np.dtype(np.float32)
         shape = self.backbone.config
@@ -231,6 +238,7 @@ class ChoiceLearner(Learner):
                 token_BT,
                 needed_BT,
                 self._scores_log_probs,
+                self.backbone.architecture.logit_cap,
             )
         outputs = Outputs(batch, params, dropout, *hidden, log_prob_BT, jnp.zeros(token_BT.shape))
         for n, head in enumerate(self.heads.values(), start=1):

@@ -16,7 +16,7 @@ ABSENT = -1e30  # The score of an option that is not there.
 
 
 def spans_of(batch: Batch) -> Spans:
-    return Spans(batch["position"], batch["first"], batch["end"])
+    return Spans(batch["position"], batch["first"], batch["end"], batch["parent"])
 
 
 class Outputs(NamedTuple):

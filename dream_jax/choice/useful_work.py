@@ -29,7 +29,8 @@ def useful_work(
     tokens = is_real.sum(dtype=float)
     attended = (batch["end"] - batch["first"]).sum(dtype=float, where=is_real)
     flop = tokens * sum(map(per_token, matrices))
-    flop += attended * (12 * arch.layers - 8 * unreached) * arch.heads * arch.head_size
+    widths = [0 if each.memory else each.heads * each.head_size for each in arch.by_layer()]
+    flop += attended * (12 * sum(widths) - 8 * sum(widths[:unreached]))
     if config.lm_weight or config.score == "likelihood":
         predicted = batch["weight" if config.lm_weight else "option_weight"] > 0
         flop += predicted.sum(dtype=float) * per_token("tokens")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 
 from dream_jax.nn import placement
-from dream_jax.transformer.ops.plain import Ops, with_gradient
+from dream_jax.transformer.ops.plain import Logits, Ops, with_gradient
 
 MAX_LOGIT_BYTES = 2**31  # Past this on one device, the backward pass makes the logits again.
 
@@ -67,6 +67,7 @@ def token_log_probs(
     token_BT: jax.Array,
     needed_BT: jax.Array | None = None,
     exact: bool = True,
+    cap: float = 0,
 ) -> jax.Array:
     """Each token's log-probability given the hidden state before it: [B, T].
 
@@ -75,8 +76,8 @@ def token_log_probs(
     """
     dtype = before_BTD.dtype
     kept = jnp.dtype(jnp.float32 if exact else dtype)
-    log_probs = functools.partial(ops.log_probs, kept)
-    if dtype != jnp.float32 and not (exact and table_VD.dtype == dtype):
+    log_probs = functools.partial(ops.log_probs, Logits(kept, cap))
+    if dtype != jnp.float32 and not cap and not (exact and table_VD.dtype == dtype):
         # GPT-2's logits lie near -100, where bfloat16 counts in halves. Without the mean row they
         # lie near 0, and the softmax is the same.
         table_VD = table_VD - jax.lax.stop_gradient(table_VD.mean(0, dtype=jnp.float32))

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.ad_checkpoint import checkpoint_name
 
-Layer = Callable[[jax.Array, Any], jax.Array]
+Layer = Callable[[Any, Any], Any]  # From a tuple that begins with x, and weights, to another.
 
 _is_marked = jax.checkpoint_policies.save_only_these_names("costly")
 
@@ -33,15 +33,15 @@ def recomputed(apply: Layer) -> Layer:
     pass begins, and so saves no memory. Here each layer's input waits for its output's gradient.
     """
 
-    def forward(x: jax.Array, weights: Any) -> tuple[jax.Array, tuple]:
-        return apply(x, weights), (x, weights)
+    def forward(stream: Any, weights: Any) -> tuple:
+        return apply(stream, weights), (stream, weights)
 
-    def backward(kept: tuple, gradient: jax.Array) -> tuple:
-        x, weights = kept
+    def backward(kept: tuple, gradient: Any) -> tuple:
+        (x, *others), structure = jax.tree.flatten(kept)
         # XLA cannot drop the product, which might be NaN. The barrier stops an accelerator from
         # keeping the weights that it gathered for the forward pass.
-        x, weights = jax.lax.optimization_barrier((x + 0 * gradient, weights))
-        return jax.vjp(apply, x, weights)[1](gradient)
+        inputs = jax.lax.optimization_barrier([x + 0 * gradient[0], *others])
+        return jax.vjp(apply, *structure.unflatten(inputs))[1](gradient)
 
     layer = jax.custom_vjp(apply)
     layer.defvjp(forward, backward)

@@ -23,7 +23,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 RULES = {
     r"(query|key|value|gate|up)\.kernel": ("fsdp", "tensor"),
     r"(output|down)\.kernel": ("tensor", "fsdp"),
-    r"\b(tokens|positions|untied_output)": (None, ("fsdp", "tensor")),
+    r"\b(tokens|layer_tokens|positions|untied_output)": (None, ("fsdp", "tensor")),
     r"lora_a": ("fsdp", None),
     r"lora_b": (None, "fsdp"),
 }

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dream_jax.config import Config
+from dream_jax.errors import unknown_name
 from dream_jax.transformer.ops.plain import Axes, Matrix, Ops
+from dream_jax.transformer.weights import random_value
 
 
 class Map(NamedTuple):
@@ -18,9 +21,15 @@ class Map(NamedTuple):
     axes: Axes
     ops: Ops
 
+    def matrix(self) -> jax.Array:
+        """The kernel in float32."""
+        return Ops().widened(self.kernel, jnp.zeros(()), self.axes)
+
 
 class Adapter(NamedTuple):
-    shapes: Callable[[int, int], Mapping[str, tuple[int, ...]]]  # Given the inputs and outputs.
+    # From a map's name, such as `mlp.up`, and its inputs and outputs. With none it is left alone.
+    shapes: Callable[[str, int, int], Mapping[str, tuple[int, ...]]]
+    start: Callable[[str, tuple[int, ...], int], np.ndarray]  # From a full name, shape and seed.
     # From x_NI and the maps that read it to each one's output, before any bias.
     apply: Callable[[jax.Array, Sequence[Map]], Sequence[jax.Array]]
     # From the kernel and the adapter's parameters to one matrix that does the same, for export.
@@ -37,14 +46,15 @@ def lora(config: Config) -> Adapter:
         return maps[0].ops.lora(x_NI, kernels, a, b, maps[0].axes)
 
     return Adapter(
-        shapes=lambda inputs, outputs: {"a": (inputs, rank), "b": (rank, outputs)},
+        shapes=lambda name, inputs, outputs: {"a": (inputs, rank), "b": (rank, outputs)},
+        start=random_value,
         apply=apply,
         merged=lambda kernel_IO, params: kernel_IO + scale * (params["a"] @ params["b"]),
     )
 
 
-ADAPTERS: dict[str, Callable[[Config], Adapter]] = {"lora": lora}
-
-
 def adapter_of(config: Config) -> Adapter | None:
-    return ADAPTERS["lora"](config) if config.model.lora_rank else None
+    table = {"lora": lora} | config.added("adapters")
+    if config.model.adapter not in table:
+        raise unknown_name("model.adapter", config.model.adapter, table)
+    return table[config.model.adapter](config) if config.model.lora_rank else None

@@ -1,7 +1,5 @@
 """The two modules that hold a block's parameters: linear maps and norms."""
 
-from collections.abc import Sequence
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -18,39 +16,41 @@ NARROWS: Axes = ("tensor", None)
 
 
 class Linear(nnx.Module):
-    def __init__(
-        self, inputs: int, outputs: int, bias: bool, axes: Axes, ops: Ops, adapter: Adapter | None
-    ):
+    def __init__(self, inputs: int, outputs: int, bias: bool, axes: Axes, ops: Ops):
         self.kernel = parameter(inputs, outputs)
         self.bias = parameter(outputs) if bias else None
-        self.axes, self.ops, self.adapter = axes, ops, adapter
-        shapes = adapter.shapes(inputs, outputs) if adapter else {}
-        self.adapted = tuple(shapes)
-        for name, shape in shapes.items():
-            setattr(self, f"lora_{name}", parameter(*shape))
+        self.axes, self.ops = axes, ops
+        self.adapter: Adapter | None = None
+
+    def adapt(self, adapter: Adapter, name: str) -> None:
+        shapes = adapter.shapes(name, *self.kernel.shape)
+        self.adapter, self.adapted = adapter if shapes else None, tuple(shapes)
+        for leaf, shape in shapes.items():
+            setattr(self, f"lora_{leaf}", parameter(*shape))
+
+    def as_map(self) -> Map:
+        params = {leaf: getattr(self, f"lora_{leaf}")[...] for leaf in self.adapted}
+        return Map(self.kernel.get_value(), params, self.axes, self.ops)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return project(x, self)[0]
 
-    def as_map(self) -> Map:
-        params = {name: getattr(self, f"lora_{name}")[...] for name in self.adapted}
-        return Map(self.kernel.get_value(), params, self.axes, self.ops)
 
-
-def project(x: jax.Array, *layers: Linear) -> Sequence[jax.Array]:
+def project(x: jax.Array, *layers: Linear) -> list[jax.Array]:
     """Each layer's output, in x's type. An adapter gets them together, to share passes over x."""
-    x_NI, ops, axes = x.reshape(-1, x.shape[-1]), layers[0].ops, layers[0].axes
-    maps = [each.as_map() for each in layers]
-    biases = [None if each.bias is None else each.bias[...] for each in layers]
-    if adapter := layers[0].adapter:
-        pairs = zip(adapter.apply(x_NI, maps), biases, strict=True)
-        outputs = [y if bias is None else (y + bias).astype(x.dtype) for y, bias in pairs]
-    else:
-        outputs = [
-            ops.linear(x_NI, w, axes) if bias is None else ops.affine(x_NI, w, bias, axes)
-            for (w, *_), bias in zip(maps, biases, strict=True)
-        ]
-    return [costly(y_NO).reshape(*x.shape[:-1], -1) for y_NO in outputs]
+    x_NI, outputs = x.reshape(-1, x.shape[-1]), []
+    maps = [each.as_map() for each in layers if each.adapter]
+    adapter = next((each.adapter for each in layers if each.adapter), None)
+    adapted = iter(adapter.apply(x_NI, maps) if adapter else ())
+    for each in layers:
+        if each.adapter:
+            y_NO = next(adapted) if each.bias is None else next(adapted) + each.bias[...]
+        elif each.bias is None:
+            y_NO = each.ops.linear(x_NI, each.kernel.get_value(), each.axes)
+        else:
+            y_NO = each.ops.affine(x_NI, each.kernel.get_value(), each.bias[...], each.axes)
+        outputs.append(costly(y_NO.astype(x.dtype)).reshape(*x.shape[:-1], -1))
+    return outputs
 
 
 class Norm(nnx.Module):

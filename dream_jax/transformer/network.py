@@ -1,7 +1,6 @@
 """One Flax transformer for every family: its embeddings, its blocks and its final norm."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -15,8 +14,8 @@ from dream_jax.nn.dropout import Dropout
 from dream_jax.nn.parameters import parameter
 from dream_jax.nn.placement import ROW_AXES, pin
 from dream_jax.transformer.adapters import Adapter
-from dream_jax.transformer.block import Block
-from dream_jax.transformer.layers import Norm
+from dream_jax.transformer.block import Block, Stream
+from dream_jax.transformer.layers import WIDENS, Linear, Norm
 from dream_jax.transformer.ops.plain import Ops
 from dream_jax.transformer.spans import Spans
 from dream_jax.transformer.traits import Architecture
@@ -33,7 +32,7 @@ class Hidden(NamedTuple):
 
 # Jitted, so that JAX traces and differentiates one block and not every one.
 @functools.partial(jax.jit, static_argnums=0)
-def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> jax.Array:
+def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> Stream:
     return nnx.merge(graph, state)(*inputs)
 
 
@@ -65,7 +64,11 @@ class Network(nnx.Module):
         )
         self.segments = parameter(arch.segments, D) if arch.segments else None
         self.embedding_norm = Norm(D, arch, ops) if arch.embedding_norm else None
-        blocks = [Block(arch, config, layer, ops, adapter) for layer in range(arch.layers)]
+        if arch.own_width:
+            self.layer_tokens = parameter(V, arch.layers * arch.own_width)
+            self.layer_map = Linear(D, arch.layers * arch.own_width, False, WIDENS, ops)
+            self.layer_norm = Norm(arch.own_width, arch, ops)
+        blocks = [Block(own, config, n, ops, adapter) for n, own in enumerate(arch.by_layer())]
         kinds = [_kind(block) if stacked else layer for layer, block in enumerate(blocks)]
         self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
         self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
@@ -73,9 +76,8 @@ class Network(nnx.Module):
         self.blocks = nnx.Dict({stacks.slice_name(layers): blocks[layers[0]] for layers in places})
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch, ops)
         self.untied_output = None if arch.tied else parameter(V, D)
-        self.embedding_scale = arch.embedding_scale
+        self.arch, self.dtype = arch, config.dtype
         self.rate = 0 if config.table_dropout else config.dropout
-        self.first_position = arch.first_position
 
     @property
     def output_table(self) -> jax.Array:
@@ -91,60 +93,63 @@ class Network(nnx.Module):
         segment_BT: jax.Array | bool = False,
     ) -> Hidden:
         """With `recompute`, the backward pass works each block's activations out again."""
-        x_BTD = _look_up(self.tokens[...], token_BT) * self.embedding_scale
+        x_BTD = _look_up(self.tokens[...], token_BT) * self.arch.embedding_scale
         if self.positions is not None:
-            x_BTD += _look_up(self.positions[...], self.first_position + spans.position_BT)
+            x_BTD += _look_up(self.positions[...], self.arch.first_position + spans.position_BT)
         if self.segments is not None:
             first_D, second_D = self.segments[0], self.segments[min(1, len(self.segments) - 1)]
             x_BTD += jnp.where(jnp.expand_dims(segment_BT, -1), second_D, first_D)
         if self.embedding_norm is not None:
             x_BTD = self.embedding_norm(x_BTD)
-        through = functools.partial(self._through, spans, dropout, recompute)
         # Vectors are added where training starts, so that their gradient crosses no frozen layer.
-        if self.lower:
-            x_BTD = through(self.lower, dropout.at(0)(x_BTD, self.rate)) + added_BTD
-        else:
-            x_BTD = dropout.at(0)(x_BTD + added_BTD, self.rate)
-        x_BTD = through(self.upper, x_BTD)
+        x_BTD = dropout.at(0)(x_BTD if self.lower else x_BTD + added_BTD, self.rate)
+        own_LBTF = self._own_embeddings(token_BT, x_BTD)
+        stream = Stream(pin(x_BTD, ROW_AXES), {})
+        for n, pattern in enumerate(self.lower + self.upper):
+            if self.lower and n == len(self.lower):
+                stream = Stream(pin(stream.x_BTD + added_BTD, ROW_AXES), stream.lent)
+            stream = self._repeat(pattern, stream, spans, dropout, own_LBTF, recompute)
         if self.final_norm is None:
-            return Hidden(x_BTD, x_BTD)
-        return Hidden(*self.final_norm.in_two_steps(x_BTD))
+            return Hidden(stream.x_BTD, stream.x_BTD)
+        return Hidden(*self.final_norm.in_two_steps(stream.x_BTD))
 
-    def _through(
-        self,
-        spans: Spans,
-        dropout: Dropout,
-        recompute: bool,
-        patterns: Sequence[Pattern],
-        x_BTD: jax.Array,
-    ) -> jax.Array:
-        x_BTD = pin(x_BTD, ROW_AXES)
-        for pattern in patterns:
-            x_BTD = self._repeat(pattern, x_BTD, spans, dropout, recompute)
-        return x_BTD
+    def _own_embeddings(self, token_BT: jax.Array, x_BTD: jax.Array) -> jax.Array | None:
+        """Each layer's: a row of its table, and a linear map of the shared embedding."""
+        if not (F := self.arch.own_width):
+            return None
+        found_BTLF = _look_up(self.layer_tokens[...], token_BT).reshape(*token_BT.shape, -1, F)
+        mapped = self.layer_map(x_BTD.astype(self.dtype)).reshape(found_BTLF.shape)
+        mapped_BTLF = self.layer_norm(mapped.astype(jnp.float32) * self.arch.width**-0.5)
+        return jnp.moveaxis((mapped_BTLF + found_BTLF * F**0.5) * 2**-0.5, 2, 0)
 
     def _repeat(
-        self, pattern: Pattern, x_BTD: jax.Array, spans: Spans, dropout: Dropout, recompute: bool
-    ) -> jax.Array:
-        graphs, states = zip(
-            *(nnx.split(self.blocks[stacks.slice_name(layers)]) for layers in pattern), strict=True
-        )
+        self,
+        pattern: Pattern,
+        stream: Stream,
+        spans: Spans,
+        dropout: Dropout,
+        own_LBTF: jax.Array | None,
+        recompute: bool,
+    ) -> Stream:
+        def apply(graph: nnx.GraphDef, stream: Stream, layer: tuple) -> Stream:
+            state, dropout, own_BTF = layer
+            x_BTD, lent = _apply_block(graph, state, stream, spans, dropout, own_BTF)
+            return Stream(pin(x_BTD, ROW_AXES), lent)
 
-        def apply(
-            graph: nnx.GraphDef, x_BTD: jax.Array, layer: tuple[nnx.State, Dropout]
-        ) -> jax.Array:
-            return pin(_apply_block(graph, layer[0], x_BTD, spans, layer[1]), ROW_AXES)
-
-        blocks: list[Callable] = [functools.partial(apply, graph) for graph in graphs]
+        blocks, inputs = [], []
+        for layers in pattern:
+            graph, state = nnx.split(self.blocks[stacks.slice_name(layers)])
+            at = np.array(layers if len(layers) > 1 else layers[0])
+            blocks.append(functools.partial(apply, graph))
+            inputs.append(
+                (state, dropout.at(1 + at[..., None]), None if own_LBTF is None else own_LBTF[at])
+            )
         if len(pattern[0]) == 1:
-            block = remat.recomputed(blocks[0]) if recompute else blocks[0]
-            return block(x_BTD, (states[0], dropout.at(1 + pattern[0][0])))
-        blocks = [remat.in_a_scan(block, recompute) for block in blocks]
+            return (remat.recomputed(blocks[0]) if recompute else blocks[0])(stream, inputs[0])
 
-        def once(x_BTD: jax.Array, layers: list) -> tuple[jax.Array, None]:
+        def once(stream: Stream, layers: list) -> tuple[Stream, None]:
             for block, layer in zip(blocks, layers, strict=True):
-                x_BTD = block(x_BTD, layer)
-            return x_BTD, None
+                stream = remat.in_a_scan(block, recompute)(stream, layer)
+            return stream, None
 
-        dropouts = [dropout.at(1 + np.array(layers)[:, None]) for layers in pattern]
-        return jax.lax.scan(once, x_BTD, list(zip(states, dropouts, strict=True)))[0]
+        return jax.lax.scan(once, stream, inputs)[0]

@@ -1,7 +1,7 @@
 """A network's traits, which are all that it knows of its family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 
@@ -10,6 +10,17 @@ class Reach(NamedTuple):
 
     rope_frequencies: tuple[float, ...] = ()  # Empty is no rotation.
     window: int = 0  # A token sees only those fewer than this many positions away. 0 is all.
+    rope_gain: float = 1.0  # On the features that rotate.
+
+
+class Memory(NamedTuple):
+    """The sizes of a gated delta layer."""
+
+    key_heads: int
+    key_size: int
+    value_heads: int
+    value_size: int
+    taps: int  # Of its convolution.
 
 
 class TensorNames(NamedTuple):
@@ -60,6 +71,24 @@ class Architecture:
     fragile: bool = False  # Rounding its forward pass to bfloat16 can wholly change its gradient.
     embedding_scale: float = 1.0
     attention_scale: float | None = None  # None is head_size ** -0.5.
+    query_growth: tuple[float, ...] = ()  # (b, n): queries grow by b log(1 + position // n).
+    gated_attention: bool = False  # Beside each head's query lies a gate on its output.
+    value_norm: bool = False  # It has no gain.
+    keys_as_values: bool = False  # One linear map gives both.
+    # A layer that borrows keys and values takes those lent by the layer with the same window.
+    keys: Literal["own", "lent", "borrowed"] = "own"
+    memory: Memory | None = None  # If so, a gated delta layer takes attention's place.
+    own_width: int = 0  # Of an embedding that each layer has for itself.
+    block_gain: bool = False  # A fixed number scales each block's output.
+    logit_cap: float = 0  # Logits become cap tanh(logit / cap).
+    exceptions: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)  # Each layer's own.
+
+    def by_layer(self) -> list["Architecture"]:
+        """Layers that are alike get equal traits, and so can be compiled as one."""
+        return [
+            replace(self, reaches=(reach,), exceptions=(), **own)
+            for reach, own in zip(self.reaches, self.exceptions or [{}] * self.layers, strict=True)
+        ]
 
     def forward_dtype(self, dtype: Any) -> Any:
         return "float32" if self.fragile else dtype

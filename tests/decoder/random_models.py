@@ -1,5 +1,6 @@
 """Small random models of every family, as transformers saves them."""
 
+import copy
 import functools
 
 import pytest
@@ -11,7 +12,9 @@ from dream_jax.choice.backbone import tiny_tokenizer
 torch = pytest.importorskip("torch", reason="install the torch extra")
 transformers = pytest.importorskip("transformers", reason="install the torch extra")
 
-ROWS = 1030  # No multiple of 128, so that the step pads it.
+torch.set_num_threads(1)  # On models so small, more only wait for each other.
+
+ROWS = 1030
 WINDOW = 12
 GPT = {"n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 512, "vocab_size": ROWS}
 LLAMA = {
@@ -30,6 +33,15 @@ LLAMA3_ROPE = {
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 32, "beta_fast": 2}
+_GEMMA4 = LLAMA | {
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "sliding_window": WINDOW,
+    "final_logit_softcapping": 3.0,
 }
 _SLIDING = {"use_sliding_window": True, "sliding_window": WINDOW}
 # In the spelling of transformers 4. Version 5 saves them in its own.
@@ -51,6 +63,43 @@ FAMILIES = {
         "rope_local_base_freq": 50.0,
         "rope_theta": 900.0,
         "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+    },
+    "olmo3": LLAMA
+    | {
+        "sliding_window": WINDOW,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_theta": 500.0,
+        "rope_scaling": YARN,
+    },
+    "ministral3": LLAMA
+    | {
+        "head_dim": 16,
+        "sliding_window": 4 * WINDOW,
+        "rope_parameters": YARN
+        | {"rope_theta": 500.0, "llama_4_scaling_beta": 0.5, "mscale": 2.0, "mscale_all_dim": 0.5},
+    },
+    # One layer of each kind lends its keys, and two of each borrow them.
+    "gemma4_text": _GEMMA4
+    | {
+        "num_hidden_layers": 6,
+        "layer_types": ["sliding_attention", "full_attention"] * 3,
+        "num_kv_shared_layers": 4,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": ROWS,
+    },
+    "gemma4_unified_text": _GEMMA4,
+    "qwen3_5_text": LLAMA
+    | {
+        "num_hidden_layers": 4,
+        "full_attention_interval": 2,
+        "head_dim": 16,
+        "rope_theta": 500.0,
+        "rope_scaling": YARN,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 6,
     },
 }
 
@@ -86,6 +135,11 @@ def random_model(family, folder, tokenizer=byte_level, settings=None, dtype="flo
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
+        for name, tensor in model.state_dict().items():
+            if name.endswith("layer_scalar"):  # It is no parameter.
+                tensor.uniform_(0.5, 1.5)
+            if name.endswith("A_log"):  # As it starts, most heads forget within a few tokens.
+                tensor.uniform_(-7, 0)
     model.to(getattr(torch, dtype)).save_pretrained(folder, **saving)
     tokenizer().save(str(folder / "tokenizer.json"))
     return model.float()
@@ -93,7 +147,7 @@ def random_model(family, folder, tokenizer=byte_level, settings=None, dtype="flo
 
 def copied(settings):
     """transformers changes the nested ones in place."""
-    return {key: dict(x) if isinstance(x, dict) else x for key, x in settings.items()}
+    return copy.deepcopy(settings)
 
 
 def log_likelihoods(model, tokenizer, question):

@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer, models
 
 from dream_jax.choice.backbone import BUILT_IN, Backbone
-from dream_jax.decoder.families import FAMILIES, read_architecture
+from dream_jax.decoder.families import FAMILIES, read_architecture, refuse_unknown
 from dream_jax.errors import UserError
 from dream_jax.transformer.weights import hugging_face_names
 from tests import helpers
@@ -16,7 +16,16 @@ LLAMA = BUILT_IN["tiny-llama"]
     ("change", "message"),
     [
         ({"model_type": "bert"}, "'bert' is not supported"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "'yarn' is not supported"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "'longrope' is not supported"),
+        ({"model_type": "qwen3_5_moe_text"}, r"mixture of experts \(qwen3_5_moe_text"),
+        ({"model_type": "mixtral", "num_local_experts": 8}, "mixture of experts"),
+        ({"model_type": "gemma4_text", "enable_moe_block": True}, "mixture of experts"),
+        ({"model_type": "gemma4_text", "use_bidirectional_attention": "all"}, "bidirectional"),
+        ({"is_causal": False}, "is_causal=False"),
+        ({"residual_multiplier": 0.2}, "sets residual_multiplier, which is not supported"),
+        ({"sliding_window": 16}, "sets sliding_window"),
+        ({"rope_scaling": {"type": "linear", "factor": 2, "shift": 1}}, "sets rope_scaling.shift"),
+        ({"model_type": "olmo3", "rope_parameters": {"factor": 2}}, "sets rope_parameters.factor"),
         ({"rope_scaling": {"type": "linear"}}, "has no 'factor'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor=0.5"),
         ({"hidden_act": "relu"}, "hidden_act='relu'"),
@@ -29,7 +38,7 @@ LLAMA = BUILT_IN["tiny-llama"]
 )
 def test_a_setting_that_the_model_lacks_is_refused(change, message):
     with pytest.raises(UserError, match=f"^mine: .*{message}"):
-        read_architecture(LLAMA | change, "mine", FAMILIES)
+        refuse_unknown(LLAMA | change, "mine", FAMILIES)
 
 
 def test_a_family_must_name_every_parameter():

@@ -13,6 +13,7 @@ import dream_jax
 from dream_jax.choice import losses
 from dream_jax.decoder import families
 from dream_jax.errors import UserError
+from dream_jax.nn import stacks
 from dream_jax.nn.dropout import Dropout
 from dream_jax.storage.runs import find_checkpoint
 from dream_jax.systems import new_learner
@@ -63,8 +64,51 @@ def zero_shot_config(backbone, overrides=None):
     return helpers.tiny(ZERO_SHOT | {"model.backbone": backbone} | (overrides or {}))
 
 
+def assert_gradients_equal(grads, learner, theirs):
+    ours = dict(hugging_face_tensors(stacks.by_layer(grads), learner.backbone.architecture))
+    expected = {name: each.grad.numpy() for name, each in theirs.named_parameters()}
+    fixed = {name: np.zeros(1) for name in ours if name.endswith("layer_scalar")}
+    helpers.assert_trees_close(ours, expected | fixed)
+
+
+LATER = ["olmo3", "ministral3", "gemma4_text", "gemma4_unified_text", "qwen3_5_text"]
+
+
+@pytest.mark.parametrize("family", ["gemma3_text", *LATER])
+def test_a_long_row_with_shots_equals_transformers(family, tmp_path, sample):
+    """The layers are scanned, where they repeat."""
+    theirs = random_model(family, tmp_path)
+    settings = {"model.shots": 1, "model.shots_from": "sample", "model.scan_layers": True}
+    engine = helpers.make_engine(zero_shot_config(tmp_path, settings))
+    learner, some = engine.learner, sample[:15]
+    examples = learner.encode(some)
+    plan = max(examples.plan(1, 2048, np.random.default_rng(0)), key=lambda x: len(x.rows[0]))
+    batch = examples.arrays(plan.rows, 2048)
+    assert (batch["part"] > 0).sum() > 1024 and len(plan.rows[0]) > 1
+
+    def objective(params, batch):
+        outputs = learner.forward(params, batch, Dropout(), True)
+        return losses.LOSSES["option_loss"].total(outputs, learner.config), outputs.score_BT
+
+    params, _ = engine.initial_parameters()
+    grads, (scores,) = jax.jit(jax.grad(objective, has_aux=True))(params, batch)
+    answers = dict(examples.answers(plan.rows[0], np.asarray(scores)))
+    flat = [each for n in answers for each in plain_decoder.sequences(learner, some[n])]
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(x.tokens) for x in flat], batch_first=True)
+    log_probs = theirs(ids).logits[:, :-1].log_softmax(-1).gather(2, ids[:, 1:, None])
+    sums = [
+        y[: len(x.tokens) - 1][-x.option_size :].sum() for x, y in zip(flat, log_probs, strict=True)
+    ]
+    expected = torch.stack(sums).view(len(answers), -1)
+    np.testing.assert_allclose([x.scores for x in answers.values()], expected.detach(), 0, 1e-4)
+    labels = torch.tensor([some[n].label for n in answers])
+    torch.nn.functional.cross_entropy(expected, labels, reduction="sum").backward()
+    assert_gradients_equal(grads, learner, theirs)
+
+
 @pytest.mark.parametrize(
-    ("family", "attention"), [*((each, "xla") for each in FAMILIES), ("mistral", "splash")]
+    ("family", "attention"),
+    [*((each, "xla") for each in FAMILIES if each not in LATER), ("mistral", "splash")],
 )
 def test_log_likelihoods_and_gradients_match_on_random_models(family, attention, tmp_path, asked):
     theirs, function = random_model(family, tmp_path, max_shard_size="100KB"), None
@@ -89,10 +133,7 @@ def test_log_likelihoods_and_gradients_match_on_random_models(family, attention,
         answers = dict(examples.answers(row, np.asarray(scores)))
         ours = [answers[n].scores for n in range(len(asked))]
         np.testing.assert_allclose(ours, expected.detach(), atol=1e-3, rtol=0)
-        helpers.assert_trees_close(
-            dict(hugging_face_tensors(grads, learner.backbone.architecture)),
-            {name: each.grad.numpy() for name, each in theirs.named_parameters()},
-        )
+        assert_gradients_equal(grads, learner, theirs)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +188,78 @@ def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, a
             attempt(run)
 
 
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("qwen3_5_text", {"model.frozen_dtype": "int8", "mesh.tensor": 2, "mesh.fsdp": 2}),
+        ("gemma4_text", {"model.remat": True, "model.frozen_layers": 1, "mesh.fsdp": 4}),
+    ],
+)
+def test_a_hybrid_trains_on_a_mesh_and_exports(family, settings, tmp_path, asked):
+    random_model(family, tmp_path / "backbone")
+    overrides = _LORA | settings | {"model.backbone": tmp_path / "backbone", "train.warmup": 0}
+    data, run = helpers.write_dream(tmp_path / "data.json", asked), tmp_path / "run"
+    arguments = [
+        "--config=tiny",
+        f"--data={data}",
+        f"--workdir={run}",
+        "--config.train.max_steps=2",
+    ]
+    helpers.command("train", *arguments, *helpers.as_flags(overrides), devices=4)
+    assert_exported_scores(run, tmp_path / "exported")
+
+
+def test_dora_equals_pefts_and_exports_as_one_matrix(tmp_path, asked):
+    peft = pytest.importorskip("peft")
+    theirs = random_model("qwen2", tmp_path)  # Some of its maps have biases.
+    overrides = _LORA | {"model.backbone": tmp_path}
+    config = dream_jax.load_config("tiny", overrides, [helpers.ROOT / "examples/dora.py"])
+    learner, rng = new_learner(config), np.random.default_rng(0)
+    values = dict(learner.initial_values())
+    settings = peft.LoraConfig(r=4, lora_alpha=16, use_dora=True, target_modules="all-linear")
+    peft.inject_adapter_in_model(settings, theirs)
+
+    def as_theirs(values):
+        """Each is named and transposed as its matrix is."""
+        leaves = {"a": "lora_A", "b": "lora_B", "length": "lora_magnitude_vector"}
+        for leaf, their_leaf in leaves.items():
+            ending = f"lora_{leaf}"
+            own = {k.replace(ending, "kernel"): x for k, x in values.items() if k.endswith(ending)}
+            for name, value in hugging_face_tensors(own, learner.backbone.architecture):
+                yield name.replace(".weight", f".{their_leaf}.default.weight"), value
+
+    trained = {
+        k: x + 0.1 * rng.normal(size=x.shape).astype("f")
+        for k, x in values.items()
+        if ".lora_" in k
+    }
+    for name, value in as_theirs(trained):
+        start = theirs.get_parameter(name).data
+        start.copy_(torch.tensor(value) + (start if "magnitude" in name else 0))
+    expected = torch.stack([log_likelihoods(theirs, byte_level(), each) for each in asked])
+    (-expected.log_softmax(-1)[:, 0].sum()).backward()
+
+    examples = learner.encode(asked)
+    batch = examples.arrays([(0,)], 256)
+
+    def objective(trained):
+        outputs = learner.forward(values | trained, batch, Dropout(), True)
+        return losses.LOSSES["option_loss"].total(outputs, config), outputs.score_BT
+
+    grads, (scores,) = jax.jit(jax.grad(objective, has_aux=True))(trained)
+    ours = [answer.scores for _, answer in examples.answers((0,), np.asarray(scores))]
+    np.testing.assert_allclose(ours, expected.detach(), atol=1e-4, rtol=0)
+    helpers.assert_trees_close(
+        dict(as_theirs(grads)),
+        {name: x.grad.numpy() for name, x in theirs.named_parameters() if x.requires_grad},
+    )
+    layer, name = theirs.model.layers[0].mlp.up_proj, "blocks.0.mlp.up"
+    layer.merge()
+    own = {leaf: trained[f"{name}.lora_{leaf}"] for leaf in ("a", "b", "length")}
+    merged = learner.adapter.merged(values[f"{name}.kernel"], own)
+    np.testing.assert_allclose(merged, layer.base_layer.weight.T, atol=1e-5)
+
+
 @pytest.mark.parametrize("stored", ["own head", "copy", "head alone"])
 def test_a_config_that_says_tied_is_read_as_transformers_reads_it(stored, tmp_path, asked, capfd):
     random_model("llama", tmp_path)
@@ -171,6 +284,14 @@ def test_a_key_that_is_left_out_takes_transformers_value(family):
     """transformers writes every key out, and in its newer spelling."""
     own = FAMILIES[family]
     shortened = [{key: x for key, x in own.items() if key != left_out} for left_out in own]
+    if "layer_types" in own:  # These families' other settings must agree with such keys.
+        tied = {
+            "num_hidden_layers",
+            "num_attention_heads",
+            "vocab_size",
+            "vocab_size_per_layer_input",
+        }
+        shortened = [each for each in shortened if tied & own.keys() <= each.keys()]
     usual_names = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 13}
     for settings in [{}, own, usual_names, *shortened]:
         written = transformers.AutoConfig.for_model(family, **copied(settings)).to_dict()
@@ -179,6 +300,7 @@ def test_a_key_that_is_left_out_takes_transformers_value(family):
             for each in (settings, written)
         )
         assert ours == theirs, settings
+        families.refuse_unknown(written, "x", families.FAMILIES)
 
 
 def test_openai_gpt_reads_the_words_that_it_was_pretrained_on(tmp_path):

@@ -11,10 +11,11 @@ import pytest
 import dream_jax
 from dream_jax.decoder.vocabulary import token_log_probs
 from dream_jax.nn.dropout import Dropout
+from dream_jax.prompting.trees import PARTS
 from dream_jax.transformer.narrow import narrowed
 from dream_jax.transformer.ops import DEVICES, cpu, gpu, tpu
 from dream_jax.transformer.ops.plain import ACTIVATIONS, Form, Ops, Rule
-from dream_jax.transformer.spans import Spans
+from dream_jax.transformer.spans import LEVELS, Spans
 from tests import helpers
 
 FAST = pytest.mark.parametrize("ops", [kind() for kind, _ in DEVICES.values()], ids=list(DEVICES))
@@ -31,7 +32,8 @@ def results(function, *inputs):
 
     def run(*inputs):
         outputs, backward = jax.vjp(function, *inputs)
-        weights = jax.tree.map(lambda y: jnp.asarray(*normal(y.shape), y.dtype), outputs)
+        # They wait for the outputs, since two triangular solves at once can hang a CPU.
+        weights = jax.tree.map(lambda y: 0 * y + jnp.asarray(*normal(y.shape), y.dtype), outputs)
         return jax.tree.leaves((outputs, backward(weights)))
 
     return {n: np.asarray(x, "f") for n, x in enumerate(jax.jit(run)(*inputs))}
@@ -49,14 +51,14 @@ def test_a_token_is_seen_from_its_first_to_its_end_and_within_the_window():
         [first[0, j] <= i < end[0, j] and abs(at[0, i] - at[0, j]) < 4 for j in range(T)]
         for i in range(T)
     ]
-    assert Spans(at, first, end).mask(window=4)[0].tolist() == expected
+    assert Spans(at, first, end, None).mask(window=4)[0].tolist() == expected
 
 
 def attention_inputs(causal, length=200):
     """Two blocks, the second of them padded, with grouped heads."""
     rng, index = np.random.default_rng(0), np.tile(np.arange(length), (2, 1))
     first = index if causal else rng.integers(index + 1)
-    spans = Spans(index, first, rng.integers(index + 1, length + 1))
+    spans = Spans(index, first, rng.integers(index + 1, length + 1), index)
     return spans, normal(*[(2, length, heads, 16) for heads in (4, 2, 2)])
 
 
@@ -107,6 +109,60 @@ def test_attention_under_dropout(name, dropout):
     assert_equals_plain(
         ATTENTION[name], lambda ops, *qkv: ops.attention(form, *qkv, spans, dropout), *inputs
     )
+
+
+def forest(rng, length):
+    """One row of random trees, of LEVELS chains at most from a root to a leaf."""
+    position, end, parent = [], [], []
+
+    def grow(above, level):
+        start = len(parent)
+        for _ in range(min(rng.choice([1, 3, 20, 70]), length - start)):
+            position.append(0 if above is None else position[above] + 1)
+            parent.append(len(parent) if above is None else above)
+            end.append(None)
+            above = len(parent) - 1
+        stop = len(parent)
+        for _ in range(rng.integers(1, 4) if level < LEVELS else 0):
+            grow(above, level + 1)
+        end[start:stop] = [len(parent)] * (stop - start)
+
+    while len(parent) < length:
+        grow(None, rng.choice([1, 1, 3]))
+    return position, range(length), end, parent
+
+
+@pytest.fixture(scope="module")
+def trees():
+    rng = np.random.default_rng(0)
+    return Spans(*np.array([forest(rng, 450) for _ in range(6)]).swapaxes(0, 1))
+
+
+def delta_inputs(spans):
+    shape = *spans.end_BT.shape, 2
+    q, k, v, decay, rate = normal((*shape, 8), (*shape, 8), (*shape, 5), shape, shape)
+    k /= np.linalg.norm(k, axis=-1, keepdims=True)
+    # One head remembers for hundreds of tokens, and the other for a few.
+    return q, k, v, -np.abs(decay) * np.float32([0.002, 0.3]), 1 / (1 + np.exp(rate))
+
+
+def test_the_plain_delta_rule_and_convolution_follow_each_path(trees):
+    inputs, (x, taps) = delta_inputs(trees), normal((*trees.end_BT.shape, 3), (3, 4))
+    read, convolved = Ops().delta_rule(*inputs, trees), Ops().convolution(x, taps, trees)
+    read, convolved, paths, states = np.array(read[0]), np.array(convolved[0]), {}, {}
+    for t, (q, k, v, log_kept, rate) in enumerate(zip(*(y[0] for y in inputs), strict=True)):
+        above = trees.parent_BT[0, t]
+        state = states.get(above, np.zeros((2, 8, 5))) * np.exp(log_kept)[:, None, None]
+        written = rate[:, None] * (v - np.einsum("HK,HKV->HV", k, state))
+        states[t] = state + k[:, :, None] * written[:, None]
+        np.testing.assert_allclose(read[t], np.einsum("HK,HKV->HV", q, states[t]), atol=1e-4)
+        paths[t] = [*paths.get(above, np.zeros((4, 3)))[1:], x[0, t]]
+        np.testing.assert_allclose(convolved[t], (paths[t] * taps.T).sum(0), atol=1e-5)
+
+
+def test_delta_rule(trees):
+    assert trees.levels().max() + 1 == LEVELS == len(PARTS) - 1  # One part is padding.
+    assert_equals_plain(cpu.Cpu(), lambda ops, *x: ops.delta_rule(*x, trees), *delta_inputs(trees))
 
 
 @FAST

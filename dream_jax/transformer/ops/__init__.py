@@ -29,7 +29,7 @@ def choose(config: ModelConfig, device: Any, arch: Architecture) -> tuple[plain.
     kernel: Any = None
     why_not = ""
     if name == "cudnn":
-        why_not = gpu.cudnn_obstacle(device, dtype, arch.head_size)
+        why_not = gpu.cudnn_obstacle(device, dtype, max(x.head_size for x in arch.by_layer()))
         kernel = None if why_not else gpu.cudnn
     elif name == "splash":
         why_not = "splash attention needs a TPU" if device.platform == "gpu" else ""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.sharding import PartitionSpec as P
 
 from dream_jax.nn import placement
@@ -17,9 +18,7 @@ from dream_jax.transformer.spans import Spans
 _ROW_MULTIPLE = 128
 
 
-def fused(
-    kernel: Callable, form: Form, q: jax.Array, k: jax.Array, v: jax.Array, spans: Spans
-) -> jax.Array:
+def fused(kernel: Callable, form: Form, q: Array, k: Array, v: Array, spans: Spans) -> Array:
     """Gives a device's own kernel its share of the rows and heads, at a length that it takes."""
     T = q.shape[1]
     extra = -T % _ROW_MULTIPLE
@@ -31,8 +30,8 @@ def fused(
 
 
 def in_blocks(
-    ops: Ops, form: Form, q: jax.Array, k: jax.Array, v: jax.Array, spans: Spans, dropout: Dropout
-) -> jax.Array:
+    ops: Ops, form: Form, q: Array, k: Array, v: Array, spans: Spans, dropout: Dropout
+) -> Array:
     """Keeps narrow weights (GPU: 25%), and each block of queries skips later keys (CPU: 15%).
 
     A block has its own stream of dropout, so only the first one's masks are the plain form's.
@@ -56,10 +55,10 @@ def _blocks(ops: Ops, form: Form, T: int, N: int) -> Iterator[tuple[int, int, sl
 def _forward(
     ops: Ops,
     form: Form,
-    q_BGNK: jax.Array,
-    k_BGSK: jax.Array,
-    v_BGSK: jax.Array,
-    mask_BTS: jax.Array,
+    q_BGNK: Array,
+    k_BGSK: Array,
+    v_BGSK: Array,
+    mask_BTS: Array,
     dropout: Dropout,
 ) -> tuple:
     T, N, dtype = k_BGSK.shape[2], q_BGNK.shape[2], q_BGNK.dtype
@@ -83,7 +82,7 @@ def _forward(
     return out_BGNK, (q_BGNK, blocks[::-1], total_BGN1, out_BGNK, dropout)
 
 
-def _backward(ops: Ops, form: Form, saved: tuple, d_out_BGNK: jax.Array) -> tuple:
+def _backward(ops: Ops, form: Form, saved: tuple, d_out_BGNK: Array) -> tuple:
     q_BGNK, blocks, total_BGN1, out_BGNK, dropout = saved
     keys = blocks[-1][0].shape
     T, N, dtype = keys[2], q_BGNK.shape[2], q_BGNK.dtype

@@ -1,7 +1,7 @@
 """What is faster, or smaller, on a CPU."""
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import DTypeLike
 
 from dream_jax.transformer.ops.lean import Lean
@@ -13,13 +13,11 @@ _STRIP = 32  # Rows that are transposed together, and so fill a cache line.
 class Cpu(Lean):
     sparse_chunks = 16  # Here a chunk's time goes on its arithmetic, and not on reading the table.
 
-    def widened_late(self, matrix: Matrix, reader: jax.Array, axes: Axes) -> jax.Array:
+    def widened_late(self, matrix: Matrix, reader: Array, axes: Axes) -> Array:
         """A CPU ignores the barrier. It cannot drop this product, which might be NaN."""
         return super().widened_late(matrix, reader, axes) + 0 * reader[0].max()
 
-    def product(
-        self, axes: str, a: jax.Array, b: jax.Array, dtype: DTypeLike | None = None
-    ) -> jax.Array:
+    def product(self, axes: str, a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
         """Uses the bfloat16 instructions, which take 30% off a step where there are any.
 
         XLA picks those only for two bfloat16 operands and a float32 result, summed along the first
@@ -42,17 +40,17 @@ def _turned(axes: str) -> str:
     return axes[:-2] + axes[-1] + axes[-2]
 
 
-def _transposed(a: jax.Array) -> jax.Array:
+def _transposed(a: Array) -> Array:
     """XLA would fold `a.mT` back into the product. The negations keep it from merging the moves."""
     strips = -a.reshape(*a.shape[:-2], -1, _STRIP, a.shape[-1]).mT
     return -strips.swapaxes(-3, -2).reshape(a.mT.shape)
 
 
-def _forward(ops: Cpu, axes: str, a: jax.Array, b: jax.Array) -> tuple:
+def _forward(ops: Cpu, axes: str, a: Array, b: Array) -> tuple:
     return jnp.einsum(axes, a, b, preferred_element_type=jnp.float32), (a, b)
 
 
-def _backward(ops: Cpu, axes: str, saved: tuple, d: jax.Array) -> tuple:
+def _backward(ops: Cpu, axes: str, saved: tuple, d: Array) -> tuple:
     a, b = saved
     of_a, of_b, of_d = axes.replace("->", ",").split(",")
     d = d.astype(a.dtype)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import DTypeLike
 
 from dream_jax.transformer.ops.lean import Lean
@@ -16,17 +17,17 @@ class Gpu(Lean):
         1  # Four add 20% to `ftlmpp`'s compiling and 5% to its step. At 32 rows they win.
     )
 
-    def affine(self, x_NI: jax.Array, w_IO: Matrix, bias_O: jax.Array, axes: Axes) -> jax.Array:
+    def affine(self, x_NI: Array, w_IO: Matrix, bias_O: Array, axes: Axes) -> Array:
         """cuBLAS adds a bias before it rounds, if it sees no conversion between the two (20%)."""
         return self.linear(x_NI, w_IO, axes) + bias_O.astype(x_NI.dtype)
 
     def norm(
-        self, rule: Rule, dtype: DTypeLike, x: jax.Array, gain: jax.Array, bias: jax.Array | None
-    ) -> jax.Array:
+        self, rule: Rule, dtype: DTypeLike, x: Array, gain: Array, bias: Array | None
+    ) -> Array:
         """Keeps its input as narrow as its output, and no float32 array of that size (5%)."""
         return _norm(rule, dtype, x, gain, bias)
 
-    def totals(self, logits_NV: jax.Array, token_N: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def totals(self, logits_NV: Array, token_N: Array) -> tuple[Array, Array]:
         """Reads the logits once (3%)."""
 
         def join(a: tuple, b: tuple) -> tuple:
@@ -41,9 +42,7 @@ class Gpu(Lean):
         return peak_N + jnp.log(sum_N), chosen_N
 
 
-def _forward(
-    rule: Rule, dtype: DTypeLike, x: jax.Array, gain: jax.Array, bias: jax.Array | None
-) -> tuple:
+def _forward(rule: Rule, dtype: DTypeLike, x: Array, gain: Array, bias: Array | None) -> tuple:
     mean = x.mean(-1, keepdims=True) if rule.centred else jnp.zeros((), jnp.float32)
     variance = jnp.square(x).mean(-1, keepdims=True) - jnp.square(mean)  # In one pass over x.
     inverse = jax.lax.rsqrt(jnp.maximum(variance, 0) + rule.epsilon)
@@ -53,7 +52,7 @@ def _forward(
     return (y if bias is None else y + bias).astype(dtype), (kept, mean, inverse, gain, bias)
 
 
-def _backward(rule: Rule, dtype: DTypeLike, saved: tuple, d_y: jax.Array) -> tuple:
+def _backward(rule: Rule, dtype: DTypeLike, saved: tuple, d_y: Array) -> tuple:
     x, mean, inverse, gain, bias = saved
     x, mean, inverse = jax.lax.optimization_barrier((x, mean, inverse))
     d_y, rows = d_y.astype(jnp.float32), tuple(range(x.ndim - 1))
@@ -68,9 +67,7 @@ def _backward(rule: Rule, dtype: DTypeLike, saved: tuple, d_y: jax.Array) -> tup
 _norm = with_gradient(_forward, _backward, static=2)
 
 
-def cudnn(
-    form: Form, q: jax.Array, k: jax.Array, v: jax.Array, spans: Spans, by: Any = "cudnn"
-) -> jax.Array:
+def cudnn(form: Form, q: Array, k: Array, v: Array, spans: Spans, by: Any = "cudnn") -> Array:
     """Fused attention (40%). It takes the spans only as a dense mask."""
     mask = spans.mask(form.window)[:, None]
     return jax.nn.dot_product_attention(

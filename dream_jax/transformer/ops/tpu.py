@@ -3,21 +3,22 @@
 from typing import Any
 
 import jax
+from jax import Array
 
 from dream_jax.transformer.ops.plain import Form
 from dream_jax.transformer.spans import Spans
 
 
 def splash(
-    form: Form, q: jax.Array, k: jax.Array, v: jax.Array, spans: Spans, interpret: bool = False
-) -> jax.Array:
+    form: Form, q: Array, k: Array, v: Array, spans: Spans, interpret: bool = False
+) -> Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as pallas  # Slow to import.
 
     block = next(size for size in (512, 256, 128) if q.shape[1] % size == 0)
     blocks = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
     sizes: dict[str, Any] = {f"block_{name}": block for name in blocks}
 
-    def one_row(q_HTK: jax.Array, k_GSK: jax.Array, v_GSK: jax.Array, mask_TS: jax.Array) -> Any:
+    def one_row(q_HTK: Array, k_GSK: Array, v_GSK: Array, mask_TS: Array) -> Any:
         kernel = pallas.make_splash_mha_single_device(
             mask_TS[None], block_sizes=pallas.BlockSizes(**sizes), interpret=interpret
         )
