@@ -197,7 +197,7 @@ class Config:
 
 
 def _fields(section: Any, prefix: str = "") -> dict[str, dataclasses.Field]:
-    found = {}
+    found: dict[str, dataclasses.Field] = {}
     for each in dataclasses.fields(section):
         if dataclasses.is_dataclass(each.type):
             found |= _fields(each.type, f"{each.name}.")

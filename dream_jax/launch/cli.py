@@ -38,7 +38,7 @@ class _CommaList(flags.MultiFlag):
 def define_list(name: str, text: str, default: Sequence[str] = (), commas: bool = False) -> None:
     """A repeat adds to a list. Any other flag is refused if it is repeated."""
     kind = _CommaList if commas else flags.MultiFlag
-    flag = kind(_TEXT, flags.ArgumentSerializer(), name, list(default), text)
+    flag: flags.Flag = kind(_TEXT, flags.ArgumentSerializer(), name, list(default), text)
     flag.help = f"{text} Repeat it{', or use commas,' if commas else ''} to give several."
     flags.DEFINE_flag(flag)
 
@@ -115,7 +115,8 @@ def _help(is_full: bool) -> str:
     """absl's own would leave out the flags that several commands share."""
     lines = [str(sys.modules["__main__"].__doc__), "Flags (--helpfull adds the config keys):"]
     for name in FLAGS:
-        if is_full or FLAGS.find_module_defining_flag(name).startswith(("dream_jax", sys.argv[0])):
+        module = str(FLAGS.find_module_defining_flag(name))
+        if is_full or module.startswith(("dream_jax", sys.argv[0])):
             default = f" (default: {FLAGS[name].default})" if FLAGS[name].default else ""
             text = FLAGS[name].help.replace("\n", " ") + default
             lines += [f"  --{name}", flags.text_wrap(text, 100, " " * 6)]
