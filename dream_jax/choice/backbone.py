@@ -11,7 +11,7 @@ from dream_jax.choice.tokenizer import gives_segments, read_tokenizer
 from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.sources import SAMPLE, load_questions
-from dream_jax.decoder.families import FAMILIES, Family, read_architecture
+from dream_jax.decoder.families import FAMILIES, Family, read_architecture, refuse_unknown
 from dream_jax.encoder.encoder_families import ENCODERS
 from dream_jax.encoder.pooler import shares
 from dream_jax.errors import UserError
@@ -126,6 +126,8 @@ def load_backbone(config: Config) -> Backbone:
     model = hub.find_model(settings.backbone, settings.revision, weights=False)
     shape, record = _shape_of(model, config), model.export()
     arch = _architecture(shape, model.name, config)
+    if not record:  # An export holds its settings in two spellings.
+        refuse_unknown(shape, model.name, _families(config))
     tokenizer = read_tokenizer(model, arch.vocabulary)
     _families(config)[shape["model_type"]].mend_tokenizer(tokenizer)
     if shots := record.get("shots"):  # An export's stand, whatever seed drew them.

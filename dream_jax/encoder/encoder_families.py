@@ -41,6 +41,8 @@ def _bert(config: Json, first_position: int = 0) -> Json:
 def _modernbert(config: Json) -> Json:
     require(config, hidden_activation="gelu", classifier_activation="gelu", rope_scaling=None)
     require(config, norm_bias=False, classifier_bias=False)
+    if config.get("classifier_pooling") != "mean":
+        require(config, classifier_pooling="cls")
     nested = config.get("rope_parameters") or {}
     near = {"rope_theta": config["local_rope_theta"], **(nested.get("sliding_attention") or {})}
     far = {"rope_theta": config["global_rope_theta"], **(nested.get("full_attention") or {})}
@@ -89,13 +91,20 @@ _BERT = dict(
     num_hidden_layers=12, hidden_size=768, num_attention_heads=12, intermediate_size=3072,
     vocab_size=30522, max_position_embeddings=512, type_vocab_size=2, layer_norm_eps=1e-12,
 )
+_MODERNBERT_HARMLESS = (
+    "deterministic_flash_attn|sparse_.*|repad_logits_with_grad|reference_compile|decoder_bias"
+    "|layer_norm_eps|position_embedding_type|initializer_cutoff_factor|tie_word_embeddings"
+    "|classifier_pooling"  # Which the pooler reads.
+)
+_BERT_HARMLESS = "tie_word_embeddings|pooler_.*|directionality"
 _ROBERTA = Family(
     lambda config: _bert(config, first_position=config["pad_token_id"] + 1),
     _bert_names("roberta."),
     _BERT | dict(vocab_size=50265, pad_token_id=1),
+    harmless=_BERT_HARMLESS,
 )
 ENCODERS = {
-    "bert": Family(_bert, _bert_names("bert."), _BERT),
+    "bert": Family(_bert, _bert_names("bert."), _BERT, harmless=_BERT_HARMLESS),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA._replace(defaults=_BERT | dict(pad_token_id=1)),
     "modernbert": Family(
@@ -110,6 +119,7 @@ ENCODERS = {
             mlp_bias=False, local_attention=128, global_attn_every_n_layers=3,
             local_rope_theta=1e4, global_rope_theta=1.6e5,
         ),
+        harmless=_MODERNBERT_HARMLESS,
     ),
 }
 # fmt: on

@@ -31,7 +31,7 @@ _ABOUT_THE_HEAD = ("id2label", "label2id", "classifier_pooling", "architectures"
 _WRAPPERS = {x: f"{x}_text" for x in ("gemma3", "gemma4", "gemma4_unified", "qwen3_5")}
 _WRAPPERS |= {"qwen3_5_moe": "qwen3_5_moe_text", "mistral3": "mistral"}
 _NOT_FOR_TEXT = re.compile(
-    r"\b(vision_tower|visual|audio_tower|multi_modal_projector|embed_vision|embed_audio|mtp)\."
+    r"\b((vision|audio)_(tower|embedder)|embed_(vision|audio)|visual|multi_modal_projector|mtp)\."
 )
 _TEXT_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
 

@@ -153,12 +153,18 @@ def our_config(family, folder):
         ("base/tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer"}, "GPT2Tokenizer"),
         ("base/added_tokens.json", {"Quagga": 900}, "Quagga"),
         ("base/config.json", {"hidden_act": "relu"}, "hidden_act"),
+        ("base/config.json", {"residual_scale": 2}, "residual_scale"),
         ("adapter/adapter_config.json", {"use_dora": True}, "use_dora"),
     ],
 )
 def test_a_setting_that_cannot_be_followed_is_refused_by_name(file, setting, named, tmp_path):
-    family, folder, _, _ = write_folder(random.Random(1), tmp_path)
-    load_backbone(config := our_config(family, folder))
+    their_config("bert").save_pretrained(base := tmp_path / "base")
+    write_tokenizer(random.Random(0), "bert", base)
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(base))
+    peft.get_peft_model(model, peft.LoraConfig(r=2)).save_pretrained(tmp_path / "adapter")
+    config = our_config("bert", tmp_path / "adapter")
+    config.model.pretrained = False
+    load_backbone(config)
     path = tmp_path / file
     path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | setting))
     with pytest.raises(UserError, match=named):

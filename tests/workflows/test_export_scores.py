@@ -63,11 +63,11 @@ def with_stop_tokens():
     return tokenizer
 
 
-def saved(config, run):
+def saved(config, run, scale=0.05):
     """A checkpoint with made-up weights, which costs no training step."""
     engine = helpers.make_engine(config)
     with contextlib.closing(Saver(Run(run), engine.learner, Experiment.of(config))) as saver:
-        saver.save(1, State(helpers.perturbed(engine)[0], ()), None, {})
+        saver.save(1, State(helpers.perturbed(engine, scale)[0], ()), None, {})
     return run
 
 
@@ -136,6 +136,7 @@ def assert_loads_back(folder, config, expected, plugins=(), **overrides):
             "gemma3_text",
             {"model.lora_rank": 4, "model.dialogue_tokens": 9, "model.truncation": "end"},
         ),
+        ("gemma4_text", {"model.lora_rank": 4, "model.score": "likelihood"}),
         ("gpt2", {"model.max_tokens": 40, "model.truncation": "relevant"}),
         ("openai-gpt", {"model.lora_rank": 4, "model.speaker_method": "three_segments"}),
     ],
@@ -184,7 +185,7 @@ def test_an_export_keeps_its_special_tokens_and_its_template(tmp_path):
     assert transformers.GenerationConfig.from_pretrained(out).eos_token_id == [1024, 1025]
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "olmo3"])
 def test_the_keys_that_transformers_4_reads_give_the_same_rotation(family, tmp_path):
     export(find_checkpoint(saved_run(tmp_path, family, LORA)), out := tmp_path / "out")
     tokens = torch.arange(60)[None]
@@ -208,6 +209,15 @@ def test_a_key_that_the_user_sets_wins_over_an_exports_own_with_a_warning(
     assert re.search(
         r"(?s)speaker_embedding=True.*no place for .* speakers", capfd.readouterr().err
     )
+
+
+def test_a_plugins_adapter_is_not_exported_for_peft(tmp_path):
+    random_model("llama", backbone := tmp_path / "backbone")
+    plugins = [helpers.ROOT / "examples/dora.py"]
+    config = dream_jax.load_config("tiny", LORA | {"model.backbone": backbone}, plugins)
+    run = saved(config, tmp_path / "run")
+    with pytest.raises(UserError, match="a plug-in's, 'dora'"):
+        export(find_checkpoint(run), tmp_path / "adapter", adapter=True)
 
 
 def test_score_py_refuses_what_it_cannot_score_as_evaluate_would(tmp_path):
