@@ -13,7 +13,10 @@ from dream_jax import plugins
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
+from dream_jax.storage.runs import find_checkpoint
 from dream_jax.systems import new_learner
+from dream_jax.workflows.average import average
+from dream_jax.workflows.export import export
 from tests import helpers, plain_decoder
 
 EXAMPLES = helpers.ROOT / "examples"
@@ -47,12 +50,13 @@ def nothing_loaded(monkeypatch):
 
 
 # Those that fit together share a run, and so a compilation. The tracker only watches.
-GROUPS = ["evidence_head word_match", "margin_loss narrated_prompt turn_position", "muon r_drop"]
+OF_TRAINING = ["muon r_drop", "adversarial dora"]
+GROUPS = ["evidence_head word_match", "margin_loss narrated_prompt turn_position", *OF_TRAINING]
 GROUPS += sorted({x.stem for x in EXAMPLES.glob("*.py")} - {"tracker", *" ".join(GROUPS).split()})
 
 
 @pytest.mark.parametrize("names", GROUPS)
-def test_the_examples_train_resume_exactly_and_evaluate(names, tmp_path):
+def test_the_examples_train_resume_exactly_and_evaluate(names, sample, tmp_path):
     files = [EXAMPLES / f"{name}.py" for name in names.split()]
     data = EXAMPLES / "evidence.jsonl" if EVIDENCE in files else "sample"
     brief = {"train.max_steps": 4, "train.checkpoint_every": 2}
@@ -70,14 +74,23 @@ def test_the_examples_train_resume_exactly_and_evaluate(names, tmp_path):
     plugins._loaded.clear()
     with pytest.raises(UserError, match=f"add --plugin={files[0].name}"):
         dream_jax.load(whole)
-    scored = dream_jax.evaluate(dream_jax.load(whole, plugins=files), "sample").metrics["accuracy"]
+    system = dream_jax.load(whole, plugins=files)
+    scored = dream_jax.evaluate(system, "sample").metrics["accuracy"]
     assert helpers.logged(whole, "dev_accuracy") == ([] if EVIDENCE in files else [(4, scored)])
+    if names in OF_TRAINING:
+        export(find_checkpoint(whole), tmp_path / "export")
+        again = dream_jax.load("tiny", {"model.backbone": tmp_path / "export"}).answer(sample[:2])
+        for ours, theirs in zip(system.answer(sample[:2]), again, strict=True):
+            assert theirs.scores == pytest.approx(ours.scores, abs=1e-4)
+    if "dora" in names:
+        with pytest.raises(UserError, match="no known mean"):
+            average([whole], tmp_path / "mean")
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_is_short_and_imports_only_public_names(file):
     source = file.read_text()
-    assert len(source.splitlines()) < 80 and not re.search(r"(from|import) dream_jax\.", source)
+    assert len(source.splitlines()) < 60 and not re.search(r"(from|import) dream_jax\.", source)
 
 
 def test_the_evidence_loss_follows_its_equation():

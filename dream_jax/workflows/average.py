@@ -31,6 +31,8 @@ def average(sources: Sequence[files.PathLike], output: files.PathLike) -> runs.C
     config = systems.checkpoint_config(members[0], {})
     if not isinstance(kind := systems.kind_of(config), Neural):
         raise UserError(f"{config.system} has no weights to average. Use the ensemble command.")
+    if config.model.lora_rank and config.model.adapter in config.added("adapters"):
+        raise UserError("A plug-in's adapters have no known mean. Use the ensemble command.")
     run = runs.Run(output)
     others = set(files.children(run.path)) - {run.checkpoints_folder}
     # What a killed average had begun to write may go.

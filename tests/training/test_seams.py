@@ -1,5 +1,6 @@
 """Plug-ins that own the objective or the optimiser. Run as a module, it trains on its devices."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,12 +16,13 @@ from dream_jax.errors import UserError
 from dream_jax.nn import stacks
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.nn.dropout import Dropout
+from dream_jax.systems import new_learner
 from dream_jax.training import runtime
 from dream_jax.training.objectives import Model, objective_of
 from dream_jax.training.optimizer import optimizer_of
 from tests import helpers, plain_decoder
 
-TOGETHER = ["muon r_drop", "adversarial"]
+TOGETHER = ["muon r_drop", "adversarial dora"]
 
 
 def configured(names, settings=None):
@@ -141,6 +143,24 @@ PLUGIN = dream_jax.Plugin(optimizers={"odd": odd}, keys={"train.optimizer": "odd
 def test_an_unknown_entry_is_refused_with_those_there_are(key):
     with pytest.raises(UserError, match=f"Unknown {key} 'xyz'. Choose from"):
         helpers.make_engine(helpers.tiny({key: "xyz"}))
+
+
+def test_the_manuals_few_lines_do_what_they_say(sample, tmp_path):
+    page = (helpers.ROOT / "docs/plugins.md").read_text()
+    (file := tmp_path / "few.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    config = dream_jax.load_config("tiny", helpers.LLAMA_LORA | {"model.dropout": 0}, [file])
+    learner = new_learner(config)
+    assert {name.split(".")[-2] for name in learner.shapes if "lora" in name} == {"query", "value"}
+
+    adam, one = optimizer_of(config, 1), {"x": np.ones(1)}
+    assert adam.update(one, adam.init(one), one)[1][0].nu["x"] == pytest.approx(1 - 0.95)
+
+    examples = learner.encode(sample[:1])
+    params, batch = dict(learner.initial_values()), examples.arrays([(0,)], 256)
+    losses, outputs = jax.jit(lambda *x: learner.run(*x, Dropout(), None))(params, batch)
+    [(_, answer)] = examples.answers((0,), np.asarray(outputs.score_BT[0]))
+    target = 0.9 * np.eye(3)[sample[0].label] + 0.1 / 3
+    assert losses["loss"] == pytest.approx(-target @ np.log(softmax(answer.scores)), 1e-4)
 
 
 if __name__ == "__main__":
