@@ -41,7 +41,7 @@ def recomputed(apply: Layer) -> Layer:
         # XLA cannot drop the product, which might be NaN. The barrier stops an accelerator from
         # keeping the weights that it gathered for the forward pass.
         inputs = jax.lax.optimization_barrier([x + 0 * gradient[0], *others])
-        return jax.vjp(apply, *structure.unflatten(inputs))[1](gradient)
+        return jax.vjp(apply, *jax.tree.unflatten(structure, inputs))[1](gradient)
 
     layer = jax.custom_vjp(apply)
     layer.defvjp(forward, backward)

@@ -136,7 +136,8 @@ class Network(nnx.Module):
             x_BTD, lent = _apply_block(graph, state, stream, spans, dropout, own_BTF)
             return Stream(pin(x_BTD, ROW_AXES), lent)
 
-        blocks, inputs = [], []
+        blocks: list[remat.Layer] = []
+        inputs = []
         for layers in pattern:
             graph, state = nnx.split(self.blocks[stacks.slice_name(layers)])
             at = np.array(layers if len(layers) > 1 else layers[0])

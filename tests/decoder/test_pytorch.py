@@ -285,12 +285,8 @@ def test_a_key_that_is_left_out_takes_transformers_value(family):
     own = FAMILIES[family]
     shortened = [{key: x for key, x in own.items() if key != left_out} for left_out in own]
     if "layer_types" in own:  # These families' other settings must agree with such keys.
-        tied = {
-            "num_hidden_layers",
-            "num_attention_heads",
-            "vocab_size",
-            "vocab_size_per_layer_input",
-        }
+        tied = {"layer_types", "num_hidden_layers", "num_attention_heads"}
+        tied |= {"vocab_size", "vocab_size_per_layer_input"}
         shortened = [each for each in shortened if tied & own.keys() <= each.keys()]
     usual_names = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 13}
     for settings in [{}, own, usual_names, *shortened]:

@@ -12,7 +12,7 @@ from jax._src.cudnn import fused_attention_stablehlo as jaxs_cudnn
 from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from dream_jax.choice.backbone import load_backbone
+from dream_jax.choice.backbone import load_backbone, load_shape
 from dream_jax.choice.choice_learner import ChoiceLearner
 from dream_jax.config import ModelConfig
 from dream_jax.errors import UserError
@@ -103,7 +103,10 @@ def step_arguments(engine):
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 2, 2)])
 def test_the_step_lowers_for_a_tpu_with_its_fused_kernel(sizes):
-    engine = engine_for(TPU, LORA | {"model.scan_layers": True})
+    """At the size of Qwen3.5-0.8B, whose layers are recurrent or attend."""
+    shape = helpers.ROOT / "benchmarks/shapes/qwen3.5-0.8b"
+    config = helpers.tiny(LORA | {"model.backbone": shape, "model.scan_layers": True})
+    engine = Engine(ChoiceLearner(config, load_shape(config), TPU))
     chip = AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
     mesh = AbstractMesh(sizes, placement.AXES, engine.mesh.axis_types, abstract_device=chip)
     arguments = jax.tree.map(

@@ -35,7 +35,8 @@ class Lean(Ops):
 
     def widened_late(self, matrix: Matrix, reader: Array, axes: Axes) -> Array:
         """It waits for its reader. Else XLA would widen every matrix at once, and keep them all."""
-        return super().widened(*jax.lax.optimization_barrier((matrix, reader)), axes)
+        matrix, reader = jax.lax.optimization_barrier((matrix, reader))
+        return super().widened(matrix, reader, axes)
 
     def linear(
         self, x_NI: Array, w_IO: Matrix, axes: Axes, dtype: DTypeLike | None = None
