@@ -5,8 +5,10 @@ pieces proposes a few candidates for each dialogue, and only those are compared 
 for one dialogue is bounded by its own length, so the whole grows linearly.
 """
 
+import base64
 import functools
 import gzip
+import hashlib
 import re
 import unicodedata
 import zlib
@@ -20,7 +22,7 @@ from dream_jax.errors import DamagedError
 
 THRESHOLD = 0.45  # The similarity from which a dialogue recurs.
 
-_RECORD = "dream_jax seen, format 1"
+_RECORD = "dream_jax hashes, format 1"
 _PIECE = 10  # Letters: a little over two English words.
 _PART, _PART_STEP = 3000, 2500  # A longer text holds too many pieces by chance, so it is cut up.
 _SHARE_SAMPLED, _FEWEST_SAMPLED = 1 / 8, 96  # Of a text's pieces.
@@ -39,16 +41,46 @@ class Match(NamedTuple):
 
 
 class Seen(frozenset[str]):
-    """The letters of the dialogues that a system has trained on. Hashes of their pieces would
-    take more room, and a sample of those would miss some of what `find_overlap` finds."""
+    """The dialogues that a system has trained on, as hashes alone.
+
+    An entry has the hash of a whole text, a length, and the sorted sample of a part's pieces.
+    """
 
     @classmethod
     def of(cls, questions: Sequence[Question]) -> "Seen":
-        return cls(letters_of(questions))
+        texts = sorted(set(letters_of(questions)) - {""})
+        stock, entries = _boilerplate(texts), []
+        for text in texts:
+            for part in [*_parts(_own(text, stock))] or [""]:
+                sample = np.sort(_shortened(_sample(_pieces(part))) >> 32).astype("<u4")
+                entries.append(f"{_hash(text)} {len(part)} {base64.b64encode(sample).decode()}")
+        return cls(entries)
 
     def holds(self, questions: Sequence[Question], exactly: bool = False) -> list[bool]:
-        texts = letters_of(questions)
-        found = self - {""} if exactly else _recurring(texts, self)
+        texts, entries = letters_of(questions), [x.split(" ") for x in sorted(self) if " " in x]
+        wholes = {whole for whole, _, _ in entries}
+        if exactly or not entries:
+            return [_hash(text) in wholes for text in texts]
+        stored = (np.frombuffer(base64.b64decode(sample), "<u4") for _, _, sample in entries)
+        samples = [each.astype(np.uint64) << 32 for each in stored]
+        lengths = [int(length) for _, length, _ in entries]
+        index, stock = _Index(samples, lengths), _boilerplate(sorted(set(texts)))
+
+        def recurs(part: str) -> bool:
+            pieces = _pieces(part)
+            distinct, places = np.unique(_shortened(pieces), return_index=True)
+            once = np.zeros_like(pieces)  # A phrase counts once, however often we repeat it.
+            once[places] = distinct
+            for n in index.candidates(_shortened(_sample(pieces)), len(pieces)):
+                # A shared letter lies in about six shared pieces, and the sample may lack them all.
+                noticed = 1 - (1 - len(samples[n]) / (lengths[n] - _PIECE + 1)) ** 6
+                shared = np.count_nonzero(_covered(once, samples[n])) / noticed
+                if _similarity(shared, len(part), lengths[n]) >= THRESHOLD:
+                    return True
+            return False
+
+        found = {text for text in texts if _hash(text) in wholes}
+        found |= {x for x in set(texts) - found if any(map(recurs, _parts(_own(x, stock))))}
         return [text in found for text in texts]
 
     def to_bytes(self) -> bytes:
@@ -63,6 +95,15 @@ class Seen(frozenset[str]):
         if version != _RECORD:
             raise DamagedError("The record of the training data is damaged, or of a later release.")
         return cls(texts)
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _shortened(pieces: np.ndarray) -> np.ndarray:
+    """The 32 bits that a record keeps. The highest say little, since a sample has the lowest."""
+    return pieces << 8
 
 
 def letters_of(questions: Sequence[Question]) -> list[str]:
@@ -80,8 +121,9 @@ def compared_texts(questions: Sequence[Question]) -> list[Dialogue]:
 
 
 def without_recurring(questions: Sequence[Question], others: Sequence[Question]) -> list[Question]:
-    pairs = zip(questions, Seen.of(others).holds(questions), strict=True)
-    return [question for question, recurs in pairs if not recurs]
+    texts = letters_of(questions)
+    found = _recurring(texts, letters_of(others))
+    return [question for question, text in zip(questions, texts, strict=True) if text not in found]
 
 
 def find_overlap(dialogues: Iterable[Dialogue], others: Iterable[Dialogue]) -> list[Match]:
@@ -110,12 +152,27 @@ def _reworded(
     ours: list[str], theirs: Iterable[str], compared: Callable[[str], str], as_copies: bool = False
 ) -> dict[str, tuple[float, str]]:
     owners = {part: text for text in theirs if ours for part in _parts(compared(text))}
-    index, matches = _Index(list(owners)), {}
-    for text in ours:
-        pairs = (index.match(part, as_copies) for part in _parts(compared(text)))
-        if best := max(filter(None, pairs), default=None):
-            matches[text] = best[0], owners[best[1]]
-    return matches
+    parts = list(owners)
+    index = _Index([_sample(_pieces(part)) for part in parts], list(map(len, parts)))
+
+    def match(part: str) -> tuple[float, str] | None:
+        """With the likeliest candidate that passes the threshold."""
+        pieces = _pieces(part)
+        for other in (parts[n] for n in index.candidates(_sample(pieces), len(pieces))):
+            shorter, longer = sorted([pieces, _pieces(other)], key=len)
+            covered = _covered(shorter, np.sort(longer))
+            similarity = _similarity(np.count_nonzero(covered), len(part), len(other))
+            if similarity >= THRESHOLD and not (as_copies and _shares_only_a_notice(covered)):
+                return similarity, other
+        return None
+
+    best = {x: max(filter(None, map(match, _parts(compared(x)))), default=None) for x in ours}
+    return {text: (pair[0], owners[pair[1]]) for text, pair in best.items() if pair}
+
+
+def _similarity(shared: float, *lengths: int) -> float:
+    """A very short text counts as longer, or one stock phrase would make it recur."""
+    return float(shared / max(min(lengths), 60, min(100, max(lengths))))
 
 
 def _letters(dialogue: Dialogue) -> str:
@@ -156,7 +213,7 @@ def _boilerplate(texts: Sequence[str]) -> np.ndarray:
     """The pieces that ten texts hold, and a quarter of all, going by up to 1,000 of them."""
     sample = [texts[n] for n in np.random.default_rng(0).permutation(len(texts))[:1000]]
     held = [_distinct(_pieces(text[:_PART] + text[_PART:][-_PART:])) for text in sample]
-    pieces, counts = np.unique(np.concatenate(held), return_counts=True)
+    pieces, counts = np.unique(np.concatenate([_pieces(""), *held]), return_counts=True)
     return pieces[counts >= max(10, len(sample) / 4)]
 
 
@@ -199,28 +256,13 @@ def _sample(pieces: np.ndarray) -> np.ndarray:
 
 
 class _Index:
-    def __init__(self, texts: Sequence[str]):
-        self._texts, self._lengths = texts, np.array(list(map(len, texts)))
-        entries = [_sample(_pieces(text)) | np.uint64(n) for n, text in enumerate(texts)]
-        self._entries = np.concatenate([np.zeros(0, np.uint64), *entries])
-        self._entries.sort()
+    def __init__(self, samples: Sequence[np.ndarray], lengths: Sequence[int]):
+        self._lengths = np.array(lengths)
+        entries = [sample | np.uint64(n) for n, sample in enumerate(samples)]
+        self._entries = np.sort(np.concatenate([np.zeros(0, np.uint64), *entries]))
 
-    def match(self, text: str, as_copies: bool) -> tuple[float, str] | None:
-        """The similarity to the likeliest indexed text that passes the threshold, and that text."""
-        pieces = _pieces(text)
-        for other in self._candidates(pieces):
-            shorter, longer = sorted([pieces, _pieces(other)], key=len)
-            covered = _covered(shorter, np.sort(longer))
-            # A very short text counts as longer, or one stock phrase would make it recur.
-            size = max(len(covered), 60, min(100, max(len(text), len(other))))
-            similarity = np.count_nonzero(covered) / size
-            if similarity >= THRESHOLD and not (as_copies and _shares_only_a_notice(covered)):
-                return float(similarity), other
-        return None
-
-    def _candidates(self, pieces: np.ndarray) -> list[str]:
+    def candidates(self, sample: np.ndarray, length: int) -> np.ndarray:
         """Each sampled piece has one vote, which it divides between the texts that hold it."""
-        sample = _sample(pieces)
         starts = self._entries.searchsorted(sample)
         counts = self._entries.searchsorted(sample | _NUMBER, "right") - starts
         piece, nth = np.nonzero(np.arange(_HOLDERS) < counts[:, None])
@@ -228,8 +270,8 @@ class _Index:
         numbers, voted_for, shared = np.unique(holders, return_inverse=True, return_counts=True)
         votes = np.bincount(voted_for, 1 / counts[piece])
         lengths = self._lengths[numbers]
-        sampled = np.clip(_FEWEST_SAMPLED / np.maximum(lengths, len(pieces)), _SHARE_SAMPLED, 1)
+        sampled = np.clip(_FEWEST_SAMPLED / np.maximum(lengths, length), _SHARE_SAMPLED, 1)
         # Even a thorough rewording keeps more than a twentieth of what a copy would share.
-        likely = shared > 0.05 * sampled * np.minimum(lengths, len(pieces))
+        likely = shared > 0.05 * sampled * np.minimum(lengths, length)
         ranked = numbers[likely][np.argsort(-votes[likely], kind="stable")]
-        return [self._texts[n] for n in ranked[:_CANDIDATES]]
+        return ranked[:_CANDIDATES]

@@ -1,4 +1,5 @@
 import dataclasses
+import gzip
 import json
 import random
 import string
@@ -155,26 +156,41 @@ def test_near_copies_all_recur_and_are_not_compared_each_with_each(monkeypatch):
     assert len(calls) < 6 * len(copies)
 
 
-def test_a_record_finds_what_the_search_finds():
+def asked(dialogues):
+    return [Question(each, 0, "?", ("a", "b"), 0, None) for each in dialogues]
+
+
+def test_a_record_finds_copies_and_rewordings_and_holds_no_text():
     writer = Writer()
-    theirs = writer.new(200)
-    ours = [reworded(each, 0.45, writer.pool, writer.rng) for each in theirs[:60]]
-    ours += [theirs[70], *writer.new(20)]
-    trained, asked = ([Question(d, 0, "?", ("a", "b"), 0, None) for d in x] for x in (theirs, ours))
-    stored = Seen(Seen.of(trained[100:]) | Seen.of(trained[:120])).to_bytes()
-    record, found = Seen.from_bytes(stored), pairs(ours, theirs)
-    assert stored == Seen.of(trained).to_bytes() and 10 < len(found) < 60
-    assert record.holds(asked) == [each in found for each in ours]
-    assert record.holds(asked, exactly=True) == [each is theirs[70] for each in ours]
-    assert not any(Seen().holds(asked))
+    notice = Turn("", writer.line(40))
+    theirs = [Dialogue("", (notice, *each.turns)) for each in writer.new(200)]
+    theirs += [dialogue("M: Hi."), dialogue(writer.line(1500))]
+    ours = [reworded(each, 0.15, writer.pool, writer.rng) for each in theirs[:60] + theirs[-1:]]
+    copies = [theirs[70], dialogue("W: Hi!")]
+    others = [dialogue("M: Ho."), *(Dialogue("", (notice, *x.turns)) for x in writer.new(60))]
+    stored = Seen(Seen.of(asked(theirs[100:])) | Seen.of(asked(theirs[:100])) | {"?"}).to_bytes()
+    record, questions = Seen.from_bytes(stored), asked(ours + copies + others)
+    assert record.holds(questions) == [True] * 63 + [False] * 61
+    assert record.holds(questions, exactly=True) == [False] * 61 + [True] * 2 + [False] * 61
+    assert not any(Seen().holds(questions)) and not Seen.of([])
+    held = gzip.decompress(stored).decode().lower()
+    assert not any(text[:12] in held for text in module.letters_of(asked(theirs[:-2])))
     with pytest.raises(UserError, match="damaged"):
         Seen.from_bytes(stored[:-9])
 
 
+def test_stored_records_stay_comparable():
+    assert Seen.of(asked([dialogue("M: The ferry sank.")])) == {
+        "c410c6d6131a28c0 12 mD0YHTrkw8DR857m"
+    }
+
+
 def test_dreams_recurring_questions(real_data):
     train, dev, test = (dream_jax.load_questions(real_data / "dream", x) for x in SPLITS)
-    found = [sum(Seen.of(a).holds(b)) for a, b in ((train, dev), (train, test), (dev, test))]
-    assert [*found, sum(Seen.of(dev + test).holds(train))] == [134, 136, 27, 271]
+    searches = (dev, train), (test, train), (test, dev), (train, dev + test)
+    counts = [len(each) - len(module.without_recurring(each, other)) for each, other in searches]
+    assert counts == [134, 136, 27, 271]
+    assert [sum(Seen.of(train).holds(each)) for each in (dev, test)] == [123, 130]
 
 
 def test_the_command_shows_pairs_writes_ids_and_spares_other_files(sample, tmp_path):
