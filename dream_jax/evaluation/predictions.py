@@ -49,7 +49,7 @@ class Prediction:
 class Predictions:
     rows: list[Prediction]
     metrics: dict[str, Any]
-    trained: Exposure = field(default=UNKNOWN, repr=False)  # Which a student inherits.
+    trained: Exposure = field(default=UNKNOWN, repr=False, compare=False)  # For a student.
     folder: epath.Path | None = field(default=None, compare=False)  # Where it was read from.
 
     @classmethod
@@ -63,7 +63,7 @@ class Predictions:
         if all(row.seen is not None for row in rows):
             unseen = [row for row in rows if not row.seen]
             metrics |= {"trained_on": len(rows) - len(unseen), "unseen": _accuracy(unseen)}
-        return cls(rows, metrics | {"version": VERSION} | provenance, trained.hashed())
+        return cls(rows, metrics | {"version": VERSION} | provenance, trained)
 
     @classmethod
     def from_answers(
@@ -108,7 +108,8 @@ class Predictions:
     def write(self, output: files.PathLike) -> None:
         rows = "".join(map(self._line, self.rows))
         metrics = json.dumps(self.metrics, indent=2, ensure_ascii=False) + "\n"
-        trained = None if self.trained == UNKNOWN else self.trained.to_bytes()
+        may_teach = self.metrics.get("split") not in ("dev", "test")  # Only then is it needed.
+        trained = self.trained.to_bytes() if may_teach and self.trained != UNKNOWN else None
         contents = {_TRAINED: trained, _ROWS: rows, _METRICS: metrics}
         outputs.write(claim_output(output), _KIND, contents)
 
@@ -137,7 +138,7 @@ class Predictions:
         return cls(rows, metrics, Exposure.read(folder, _TRAINED), folder)
 
 
-def merged(records: Sequence[Exposure]) -> Exposure:
+def merged(records: Sequence[frozenset[str]]) -> Exposure:
     return Exposure(frozenset[str]().union(*records))
 
 

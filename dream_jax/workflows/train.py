@@ -10,7 +10,6 @@ from dream_jax.config import Config, flatten, unflatten
 from dream_jax.configs import resuming
 from dream_jax.data import sources
 from dream_jax.data.mixtures import TrainingData
-from dream_jax.data.overlap import letters_of
 from dream_jax.data.types import accuracy
 from dream_jax.errors import DivergedError, Stopped
 from dream_jax.evaluation.exposure import Exposure, check_no_leak, is_leak
@@ -86,18 +85,11 @@ def exposure_after(
         loaded = load_training_data(dataclasses.replace(config, hide_dialogue=False), data)[0]
     start = runs.find_checkpoint(config.train.init_from) if config.train.init_from else None
     parents = {f"config.train.init_from={config.train.init_from}": exposure_of(experiment, start)}
-    for teacher in read_teachers(config.train):
-        # Predictions have only hashes. A checkpoint that is still at hand finds rewordings too.
-        steps = (
-            x.get("checkpoint") for x in [teacher.metrics, *teacher.metrics.get("members", [])]
-        )
-        texts = [Exposure.read(files.as_path(x)) for x in steps if x and not files.is_remote(x)]
-        same = [each for each in texts if each.hashed() <= teacher.trained]
-        parents[f"the teacher {teacher.folder}"] = merged([teacher.trained, *same])
+    parents |= {f"the teacher {x.folder}": x.trained for x in read_teachers(config.train)}
     for who, parent in parents.items():
         cure = "Train that without them, or give data with another dev split."
         check_no_leak(parent.holds(loaded.dev, exactly=True), "Choosing on dev", who, cure)
-    return merged([Exposure(letters_of(loaded.train)), *parents.values()])
+    return merged([Exposure.of(loaded.train), *parents.values()])
 
 
 def _with_fair_dev(loaded: TrainingData, data: sources.Data, seen: Exposure) -> TrainingData:

@@ -97,17 +97,22 @@ def test_a_student_inherits_its_teachers_record(
     with pytest.raises(UserError, match=r"the teacher .*taught has trained on .* 20 of these 20"):
         dream_jax.train(student_of(dev, "on_dev"), "sample", tmp_path / "student")
     student = student_of(held_out, "on_test")
+    shutil.rmtree(tmp_path / "on_test")  # The predictions alone are enough.
     dream_jax.train(student, "sample", tmp_path / "student")
     asked = [*held_out, *sample, *dev]
     assert trained_on(tmp_path / "student", asked) == len(held_out) + len(sample)
     assert trained_on(tmp_path / "student", [reworded(held_out[0])]) == 1
 
-    # The predictions alone are enough, though they hold no text.
-    shutil.rmtree(tmp_path / "on_test")
-    dream_jax.train(student, "sample", tmp_path / "later")
-    assert trained_on(tmp_path / "later", held_out) == len(held_out)
-    record = gzip.decompress((tmp_path / "taught/trained.gz").read_bytes()).decode()
-    assert not any(text[:20] in record for text in letters_of(held_out))
+
+def test_no_record_holds_any_training_text(config, sample, tmp_path):
+    dream_jax.train(config(), sample, tmp_path / "run")
+    scored(tmp_path / "run", sample).write(tmp_path / "run/out")
+    records = list(tmp_path.rglob("*.gz"))
+    assert len(records) == 3  # The run's, its step's and the predictions'.
+    held = b"".join(gzip.decompress(path.read_bytes()) for path in records).decode().lower()
+    sentences = [turn.text.lower() for each in sample for turn in each.dialogue.turns]
+    pieces = [text[n : n + 12] for text in letters_of(sample) for n in range(0, len(text) - 12, 6)]
+    assert not [text for text in [*sentences, *pieces] if text in held]
 
 
 def test_a_teacher_with_no_record_leaves_the_count_unknown(config, sample, dev, tmp_path):
