@@ -44,8 +44,8 @@ def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     rarely = {"train.eval_every": 10_000}  # So the pair compiles no scoring.
     by_the_clock = {"train.checkpoint_every": 0, "train.checkpoint_minutes": 0.01}
     length = rarely | by_the_clock | {"train.max_steps": 10_000}
-    flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run'}", "--config.mesh.fsdp=2"
-    pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run")
+    flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run[1]'}", "--config.mesh.fsdp=2"
+    pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run[1]")
     helpers.wait_for(lambda: len(run.step_folders()) > 1, *pair)
     pair[1].send_signal(signal.SIGTERM)
     leader, _ = (helpers.finish(process, succeeds=False) for process in pair)
@@ -54,7 +54,7 @@ def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     assert f"Stopped at step {stopped}." in leader
 
     config = helpers.tiny(rarely | {"train.max_steps": stopped + 5})
-    for folder in ("run", "alone"):
+    for folder in ("run[1]", "alone"):
         dream_jax.train(config, "sample", tmp_path / folder)
     questions = helpers.logged(run.path, "questions")
     assert questions == helpers.logged(tmp_path / "alone", "questions")
