@@ -123,8 +123,10 @@ def _tabular(rows: Sequence[Sequence[Cell]], widths: dict[int, float]) -> str:
     def fitted(cell: Cell, n: int, line: str) -> str:
         if isinstance(cell, Number) or _ems(cell) <= widths[n]:
             return _latex_cell(cell)
-        # A path or a setting has no spaces, so it may break at its signs too.
-        words = (re.findall(r"[^_/=]{1,10}[_/=]*|[_/=]+", word) for word in cell.split())
+        # A path or a setting has no spaces, so it may break at its signs, and if need be anywhere.
+        fits = all(_ems(each) <= widths[n] for each in re.findall(r"[^\s_/=]*[_/=]?", cell))
+        piece = r"[^_/=]+[_/=]?|." if fits else ".{1,5}"
+        words = (re.findall(piece, word) for word in cell.split())
         text = " ".join(r"\allowbreak{}".join(map(_latex_cell, pieces)) for pieces in words)
         ragged = "left" if n else "right"
         return rf"\parbox[{line}]{{{widths[n]:.1f}em}}{{\ragged{ragged}\strut {text}\strut}}"

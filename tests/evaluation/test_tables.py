@@ -59,4 +59,6 @@ def test_a_table_fits_an_article_whatever_its_size_and_its_names(tmp_path):
         rows = [[*(text() for _ in range(names)), *cells] for _ in range(height)]
         tables.append(Table([header, *rows], names=names).latex())
         assert tables[-1].count("100.0") == height * cells.count(figures[0])
+    wrapped = Table([["System", *"abcdefgh"], ["FTLM++ on GPT without pretraining", *["1.0"] * 8]])
+    assert r"without pretraining\strut" in wrapped.latex()
     assert_fits_an_article(tables, tmp_path)
