@@ -70,6 +70,8 @@ class Peer:
         learner = ChoiceLearner(config, load_backbone(config), jax.devices("cpu")[0])
         arch = learner.backbone.architecture
         self.max_tokens = min(_MAX_TOKENS[self.device], _MAX_STATES / arch.width / arch.layers)
+        if any(layer.memory for layer in arch.by_layer()):  # Those keep twice as much.
+            self.max_tokens /= 2
         self.sequences = functools.cache(lambda n: self._sequences(learner, questions[n]))
         values = dict(learner.initial_values()) | dict(changed or {})
         with torch.device(self.device):
@@ -99,11 +101,12 @@ class Peer:
             return model
         import peft
 
+        frozen = "|".join(map(str, range(ours.frozen_layers)))
         lora = peft.LoraConfig(
             r=ours.lora_rank,
             lora_alpha=ours.lora_alpha,
             target_modules="all-linear",
-            exclude_modules=rf".*\.({'|'.join(map(str, range(ours.frozen_layers)))})\..*",
+            exclude_modules=rf".*\.({frozen})\..*" if frozen else None,
         )
         peft.inject_adapter_in_model(lora, model)
         for leaf, theirs in (("lora_a", "lora_A"), ("lora_b", "lora_B")):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dream_jax.nn.parameters import parameter
+from dream_jax.nn.remat import costly
 from dream_jax.transformer.layers import NARROWS, WIDENS, Linear, project
 from dream_jax.transformer.ops.plain import Ops, Rule
 from dream_jax.transformer.spans import Spans
@@ -43,6 +44,6 @@ class Delta(nnx.Module):
         log_kept_BTH = -jnp.exp(self.decay_log_scale[...]) * decay_BTH
         with jax.named_scope("attention"):
             q, v = q * self.memory.key_size**-0.5, v.reshape(B, T, H, -1)
-            out = self.ops.delta_rule(q, k, v, log_kept_BTH, rate_BTH, spans)
+            out = costly(self.ops.delta_rule(q, k, v, log_kept_BTH, rate_BTH, spans))
         out = self.ops.norm(self.rule, x_BTD.dtype, out, self.gain[...], None).reshape(gate.shape)
         return self.output(self.ops.activate("silu", gate, out))
