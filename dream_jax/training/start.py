@@ -114,7 +114,8 @@ class _Stage:
         self.learner = learner = kind.saved(config, self._record)
         self._stored = stored = checkpoints.read(self.source, "params")
         self._left_out = frozenset() if learner.stores_frozen else learner.frozen
-        if self._left_out & stored.keys() or (self._left_out and "model.lora_rank" in changes):
+        merges = any(".lora_" in k and x.shape != learner.shapes.get(k) for k, x in stored.items())
+        if self._left_out & stored.keys() or (self._left_out and merges):
             raise UserError(
                 f"config.train.init_from: this run would freeze what {self.source.path} has "
                 "trained. Export that, and give the folder as config.model.backbone instead."
@@ -125,8 +126,14 @@ class _Stage:
             self._refuse([changes["model.frozen_dtype"]])
         if SEED in changes and checkpoints.needs_its_seed(learner):
             self._refuse([f"some frozen weights come from the seed, and {changes[SEED]}"])
-        # Other wording is other input to the same function. Only a plug-in knows what it does.
-        for key in changes.keys() & {*WORDING, "plugins", *config.plugin_keys}:
+        # Other wording is other input to the same function, and speakers' vectors are added at the
+        # first trained layer. Only a plug-in knows what it does.
+        for key in changes.keys() & {
+            *WORDING,
+            "model.frozen_layers",
+            "plugins",
+            *config.plugin_keys,
+        }:
             warn(f"config.train.init_from: {changes[key]}, which may change the starting scores.")
 
     def _refuse(self, causes: Sequence[str]) -> None:

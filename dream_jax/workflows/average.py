@@ -77,7 +77,12 @@ def _check_same_model(kind: Neural, members: Sequence[runs.Checkpoint]) -> None:
     first, *others = members
     learner = kind.saved(first.config, first.model())
     binding = [*COMPUTING, *SHAPING, *WORDING, "plugins", *first.config.plugin_keys]
-    binding += ["model.backbone", content("model.backbone"), content("model.shots_from")]
+    binding += [
+        "model.frozen_dtype",
+        "model.backbone",
+        content("model.backbone"),
+        content("model.shots_from"),
+    ]
     for other in others:
         found = differences(first.experiment, other.experiment)
         if changes := [found[key] for key in binding if key in found]:

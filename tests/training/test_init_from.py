@@ -149,8 +149,9 @@ def test_a_second_stage_may_have_a_new_head(tiny_run, tmp_path, capsys):
 
 
 def test_what_was_trained_is_never_frozen_and_so_lost(lora_run, tiny_run, tmp_path):
-    with pytest.raises(UserError, match=r"would freeze .* Export"):
-        start_from(lora_run[0], lora_run[1] | {"model.lora_rank": 2}, tmp_path)
+    for change in ({"model.lora_rank": 2}, {"model.frozen_layers": 1}):
+        with pytest.raises(UserError, match=r"would freeze .* Export"):
+            start_from(lora_run[0], lora_run[1] | change, tmp_path)
     with pytest.raises(UserError, match=r"would freeze .* Export"):
         start_from(tiny_run, {"model.frozen_layers": 1}, tmp_path)
     with pytest.raises(UserError, match="prompt adds other tokens"):

@@ -49,7 +49,7 @@ def test_a_runs_steps_average_into_a_checkpoint_like_any_other(tiny_run, tmp_pat
     spare.engine_for(start.learner)
     helpers.assert_trees_close(start.load(spare)[0].params, expected, 1e-6)
     metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "mean"), "sample").metrics
-    assert len(metrics["average_of"]) == len(steps) > 1
+    assert len(metrics["average_of"]) == len(steps) > 1 and metrics["name"] == "mean"
     with pytest.raises(UserError, match="not empty"):
         average([tiny_run], tmp_path / "mean")
 
@@ -74,6 +74,7 @@ def test_lora_checkpoints_average_as_their_merged_weights_do(tmp_path):
     [
         ("info", lambda x: x["config"].update({"model.head_scale": 3}), "head_scale was 1.0"),
         ("info", lambda x: x["config"].update({"model.backbone": "tiny-llama"}), "model.backbone"),
+        ("info", lambda x: x["config"].update({"model.frozen_dtype": "int8"}), "frozen_dtype"),
         ("model", lambda x: x.update(revision="other"), "backbones differ"),
     ],
 )
