@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from benchmarks.peer import Peer, as_tensor
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import Question
 from dream_jax.transformer.weights import hugging_face_tensors
 

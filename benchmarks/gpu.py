@@ -27,7 +27,7 @@ from benchmarks import ask, job, train_command, training_speed
 from benchmarks.measuring import Isolated, versions
 from dream_jax.choice.backbone import BUILT_IN
 from dream_jax.data.types import Question
-from dream_jax.encoder.encoder_families import ENCODERS
+from dream_jax.encoder.families import ENCODERS
 
 PARTS = ("checks", "job", "lora", "ask", "peer", "encoder", "ftlmpp", "ftlmpp_fused")
 _SHAPES = Path(__file__).parent / "shapes"

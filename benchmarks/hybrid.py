@@ -21,8 +21,8 @@ import numpy as np
 import dream_jax
 from benchmarks import measuring, training_speed
 from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import ChoiceLearner
-from dream_jax.choice.model_outputs import spans_of
+from dream_jax.choice.learner import ChoiceLearner
+from dream_jax.choice.outputs import spans_of
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.parameters import Blueprint

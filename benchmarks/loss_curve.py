@@ -17,7 +17,7 @@ import transformers
 
 import dream_jax
 from benchmarks.peer import adamw
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import Question
 from dream_jax.training.engine import Engine
 from dream_jax.training.optimizer import learning_rate

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 import transformers
 
 from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.config import Config, TrainConfig
 from dream_jax.data.types import Question
 from dream_jax.training import runtime

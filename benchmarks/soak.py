@@ -40,7 +40,7 @@ _SURVIVOR_SECONDS = 120  # A process whose partner was killed must end by itself
 # Imports would be most of a short life, so trainers fork from a process that has done only those.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["dream_jax.workflows.train", "dream_jax.training.loop", "dream_jax.choice.choice_learner"]
+    ["dream_jax.workflows.train", "dream_jax.training.loop", "dream_jax.choice.learner"]
 )
 
 

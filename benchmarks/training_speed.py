@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.measuring import Isolated, spread
 from dream_jax import load_config
 from dream_jax.choice.backbone import load_backbone
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.nn.batches import BatchPlan

@@ -28,7 +28,7 @@ _HOMES = {
     "LossTerm": "choice.losses",
     "Model": "training.objectives",
     "Neural": "nn.learner",
-    "Outputs": "choice.model_outputs",
+    "Outputs": "choice.outputs",
     "Piece": "prompting.marks",
     "Plugin": "plugins",
     "Prompt": "prompting.prompts",

@@ -76,9 +76,9 @@ SYSTEMS: dict[str, Classical | Neural] = {
     "gbdtpp": Classical(
         _late("boosting:Boosted"), _late("boosting:fit"), ["vectors", "relations", "pmi"]
     ),
-    **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.reader_learner:ReaderLearner")),
+    **dict.fromkeys(["sar", "gar", "comatch"], _neural("readers.learner:ReaderLearner")),
     "decoder": _neural(
-        "choice.choice_learner:ChoiceLearner",
+        "choice.learner:ChoiceLearner",
         needs_training=False,
         moved=_late("choice.backbone:moved"),
     ),

@@ -12,7 +12,7 @@ from dream_jax.config import Config
 from dream_jax.console import warn
 from dream_jax.data.sources import SAMPLE, load_questions
 from dream_jax.decoder.families import FAMILIES, Family, read_architecture, refuse_unknown
-from dream_jax.encoder.encoder_families import ENCODERS
+from dream_jax.encoder.families import ENCODERS
 from dream_jax.encoder.pooler import shares
 from dream_jax.errors import UserError
 from dream_jax.prompting.chat import read_chat

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dream_jax.choice.model_outputs import Outputs, spans_of
+from dream_jax.choice.outputs import Outputs, spans_of
 from dream_jax.config import Config
 from dream_jax.encoder.pooler import Pooler
 from dream_jax.transformer.weights import random_value

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from dream_jax.choice.model_outputs import Outputs
+from dream_jax.choice.outputs import Outputs
 from dream_jax.config import Config
 from dream_jax.errors import UserError
 

@@ -18,7 +18,7 @@ import jax
 from jax.experimental import topologies
 
 from dream_jax.choice.backbone import load_backbone, load_shape
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.config import Config
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.errors import UserError

@@ -17,7 +17,7 @@ import scipy.linalg
 
 from dream_jax import systems
 from dream_jax.choice.backbone import BUILT_IN, VOCABULARY_KEYS, Backbone
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.choice.tokenizer import exported_settings
 from dream_jax.config import flatten
 from dream_jax.errors import UserError

@@ -9,7 +9,7 @@ import pytest
 
 import dream_jax
 from dream_jax.choice.backbone import BUILT_IN, load_shape, tiny_tokenizer
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.decoder import vocabulary
 from dream_jax.errors import UserError

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dream_jax
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import without_dialogues
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan

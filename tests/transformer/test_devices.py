@@ -13,7 +13,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from dream_jax.choice.backbone import load_backbone, load_shape
-from dream_jax.choice.choice_learner import ChoiceLearner
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.config import ModelConfig
 from dream_jax.errors import UserError
 from dream_jax.nn import placement

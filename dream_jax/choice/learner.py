@@ -3,20 +3,19 @@
 import dataclasses
 import functools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from dream_jax.choice.backbone import BUILT_IN, Backbone, load_backbone, weights_hash
+from dream_jax.choice.backbone import Backbone, load_backbone
 from dream_jax.choice.heads import heads_of
 from dream_jax.choice.layout import FIELDS
 from dream_jax.choice.losses import weighted_terms
-from dream_jax.choice.model_outputs import Outputs, spans_of
+from dream_jax.choice.outputs import Outputs, spans_of
 from dream_jax.choice.packing import PackedTrees
+from dream_jax.choice.parameters import Parameters, refuse_repeats
 from dream_jax.choice.useful_work import useful_work
 from dream_jax.config import Config
 from dream_jax.data.types import Question
@@ -25,15 +24,13 @@ from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
 from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner, Pass, Values
+from dream_jax.nn.learner import Batch, Pass
 from dream_jax.nn.parameters import Blueprint, Params
 from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import PairPrompter, Prompter
 from dream_jax.prompting.trees import PARTS
-from dream_jax.storage import hub
-from dream_jax.transformer import ops, weights
+from dream_jax.transformer import ops
 from dream_jax.transformer.adapters import adapter_of
-from dream_jax.transformer.narrow import Int8, narrowed
 from dream_jax.transformer.network import Network
 
 _FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
@@ -41,7 +38,7 @@ _FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
 _REPAYS_UNROLLING = {"cpu": 1e9, "accelerator": 2e10}
 
 
-class ChoiceLearner(Learner):
+class ChoiceLearner(Parameters):
     def __init__(self, config: Config, backbone: Backbone, device: Any = None):
         """`device` is one of those that it will run on, which settles each `auto` in the config."""
         self.config, self.backbone, device = config, backbone, device or jax.devices()[0]
@@ -61,21 +58,12 @@ class ChoiceLearner(Learner):
             Network, arch, model, self.prompter.added_tokens, self.ops, self.adapter
         )
         self.blueprint = Blueprint(self._network)
-        self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
-        self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
         self.fields, self.heads = token_fields(config), heads_of(config, self.pooler)
         self.terms = weighted_terms(config)
         if self.pooler and (self._scores_log_probs or self._loses_log_probs):
             raise UserError(f"{backbone.name} is an encoder, and gives a plug-in no log_prob_BT.")
-        # Frozen tables whose rows for the added tokens still train, as `added_NAME`.
-        trains_rows = self.prompter.added_tokens and backbone.added_rows_train
-        self.grown = sorted(self.frozen & {"tokens", "untied_output"}) if trains_rows else []
-        own = list(self._own_values())
-        # Every parameter outside the network, as it starts.
-        self.own_values = backbone.starting(dict(own), config)
-        _refuse_repeats([*self.blueprint.shapes, *(name for name, _ in own)])
-        _refuse_repeats([*FIELDS, *(name for name, _ in self.prompter.carried)])
-        self.shapes = self.blueprint.shapes | {name: np.shape(value) for name, value in own}
+        refuse_repeats([*FIELDS, *(name for name, _ in self.prompter.carried)])
+        self._declare_parameters()
         self.tensor_parallel_limit = math.gcd(*(layer.kv_heads for layer in arch.by_layer()))
         self.resources = self.prompter.resources
 
@@ -89,94 +77,6 @@ class ChoiceLearner(Learner):
 
     def to_json(self) -> dict[str, Any]:
         return self.backbone.to_json()
-
-    @property
-    def _is_pretrained(self) -> bool:
-        return self.config.model.pretrained and self.backbone.name not in BUILT_IN
-
-    def _is_frozen(self, name: str) -> bool:
-        model = self.config.model
-        if model.lora_rank:
-            return ".lora_" not in name
-        if name.startswith("blocks."):
-            return int(name.split(".")[1]) < model.frozen_layers
-        return model.frozen_layers > 0 and not name.startswith("final_norm")
-
-    def _own_values(self) -> Iterator[tuple[str, np.ndarray]]:
-        D, seed = self.backbone.architecture.width, self.config.train.seed
-        for head in self.heads.values():
-            yield from head.initial(self.config, D).items()
-        # Where the backbone already gives scores, step 0 is the pretrained model.
-        deviation = 0 if self.pooler or self._scores_log_probs else None
-        for name, field in self.fields.items():
-            yield name, weights.random_value(name, (field.size, D), seed, deviation)
-        for table in self.grown:
-            yield f"added_{table}", np.zeros((self.prompter.added_tokens, D), np.float32)
-
-    def initial_values(self, frozen_only: bool = False) -> Iterator[tuple[str, np.ndarray]]:
-        """`frozen_only` is for completing a checkpoint, whose backbone must not have changed."""
-        if self.config.model.frozen_dtype == "int8" and not self.frozen:
-            raise UserError(
-                "config.model.frozen_dtype=int8 needs frozen weights, and all of these train. "
-                "Leave it out, or train with config.model.lora_rank or config.model.frozen_layers."
-            )
-        backbone, seed, shapes = self.backbone, self.config.train.seed, self.blueprint.shapes
-        wanted, own = set(self.frozen if frozen_only else shapes), dict(self.own_values)
-        if wanted and self._is_pretrained:
-            model = hub.find_model(backbone.name, backbone.revision)
-            if frozen_only and weights_hash(model) != backbone.weights_sha256:
-                raise UserError(
-                    f"The weights of {backbone.name} are not those that this checkpoint was "
-                    "trained on. Restore them."
-                )
-            tensors = (
-                self.pooler.set_aside(model.tensors(), own) if self.pooler else model.tensors()
-            )
-            for name, value in weights.pretrained_values(
-                tensors, backbone.architecture, shapes, seed, backbone.name
-            ):
-                if name in wanted:
-                    wanted.remove(name)
-                    yield name, value
-        yield from ((name, self._new_value(name)) for name in sorted(wanted))
-        if not frozen_only:
-            yield from ((name, own[name]) for name in self.own_values)
-
-    def _new_value(self, name: str) -> np.ndarray:
-        start = self.adapter.start if self.adapter and ".lora_" in name else weights.random_value
-        offset = self.backbone.architecture.norm_offset if name.endswith(".scale") else 0
-        return start(name, self.shapes[name], self.config.train.seed) - offset
-
-    def trained_values(self) -> Iterator[tuple[str, np.ndarray]]:
-        if self.pooler or not self.config.model.lora_rank:
-            yield from super().trained_values()
-            return
-        for name in sorted(self.blueprint.shapes.keys() - self.frozen):  # None is pretrained.
-            yield name, self._new_value(name)
-        yield from self.own_values.items()
-
-    def merged(self, trained: Values) -> Values:
-        adapter = adapter_of(self.config)
-        if adapter and not adapter.merged:
-            raise UserError("This plug-in's Adapter has no `merged`, so it cannot join its matrix.")
-        updates: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        for name, value in trained:
-            if ".lora_" in name:
-                linear, _, leaf = name.partition(".lora_")
-                updates[f"{linear}.kernel"][leaf] = value
-            elif name in [f"added_{table}" for table in self.grown]:
-                updates[name.removeprefix("added_")]["rows"] = value
-            else:
-                yield name, value
-        for name, value in self.initial_values(frozen_only=True):
-            if isinstance(held := self.held(name, value), Int8):
-                value = held.value()
-            if name in self.grown:
-                value = value.astype(np.float32)
-                value[-self.prompter.added_tokens :] += updates[name]["rows"]
-            elif name in updates and adapter and adapter.merged:
-                value = np.asarray(adapter.merged(value.astype(np.float32), updates[name]))
-            yield name, value
 
     @functools.cached_property
     def _stacked(self) -> Blueprint:
@@ -192,33 +92,17 @@ class ChoiceLearner(Learner):
             scans = arch.layers >= _FEWEST_SCANNED and copied < limit
         return list(filter(stacks.is_stack, self._stacked.shapes)) if scans else []
 
-    def stored_dtype(self, name: str) -> np.dtype:
-        is_grown = self.prompter.added_tokens and name in (
-            "tokens",
-            "untied_output",
-            "layer_tokens",
-        )
-        if is_grown or not self._is_pretrained or name in self.own_values or ".lora_" in name:
-            return np.dtype(np.float32)
-        shape = self.backbone.config
-        return jnp.dtype(shape.get("dtype") or shape.get("torch_dtype") or "float32")
-
-    def held(self, name: str, value: Any) -> Any:
-        dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
-        return narrowed(name, value, jnp.dtype(dtype), self.config.model.frozen_dtype == "int8")
-
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
         return PackedTrees(self.prompter, questions, few_shapes=self._platform != "cpu")
 
     def forward(self, params: Params, batch: Batch, dropout: Dropout, every_token: bool) -> Outputs:
         """Without `every_token` only options get log-probabilities, and the table no gradient."""
         params, token_BT = params | self._tables(params, dropout), batch["token"]
-        network = (self._stacked if any(map(stacks.is_stack, params)) else self.blueprint).bind(
-            params
-        )
+        blueprint = self._stacked if any(map(stacks.is_stack, params)) else self.blueprint
+        network = blueprint.bind(params)
         if self.config.plugins:  # Only they read a layer's parameters by name.
             params = stacks.by_layer(params)
-        marks_BTD = sum(self._mark_vectors(params, name)[batch[name]] for name in self.fields)
+        marks_BTD: Any = sum(self._mark_vectors(params, name)[batch[name]] for name in self.fields)
         marks_BTD += batch.get("offset_BTD", 0)
         recompute = self._recomputes(*token_BT.shape)
         # A pair's second text is the question and the option, less any classification token.
@@ -240,7 +124,9 @@ class ChoiceLearner(Learner):
                 self._scores_log_probs,
                 self.backbone.architecture.logit_cap,
             )
-        outputs = Outputs(batch, params, dropout, *hidden, log_prob_BT, jnp.zeros(token_BT.shape))
+        final_BTD, plain_BTD = hidden
+        score_BT = jnp.zeros(token_BT.shape)
+        outputs = Outputs(batch, params, dropout, final_BTD, plain_BTD, log_prob_BT, score_BT)
         for n, head in enumerate(self.heads.values(), start=1):
             if head.score:
                 score_BT = head.score(outputs._replace(dropout=dropout.at(n)), self.config)
@@ -263,10 +149,6 @@ class ChoiceLearner(Learner):
         if field == "speakers" and self.config.model.speaker_method == "three_segments":
             return jnp.concatenate([params["tokens"][:1], params[field]])
         return jnp.pad(params[field], ((1, 0), (0, 0)))
-
-    @property
-    def _scores_log_probs(self) -> bool:
-        return any(head.reads_log_probs for head in self.heads.values())
 
     @property
     def _loses_log_probs(self) -> bool:
@@ -304,8 +186,3 @@ class ChoiceLearner(Learner):
     def work(self, batch: Batch) -> dict[str, jax.Array]:
         arch = self.backbone.architecture
         return useful_work(batch, arch, self.config.model, self.shapes, self.frozen)
-
-
-def _refuse_repeats(names: Sequence[str]) -> None:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"The model already uses the name '{twice[0]}'. Rename the plug-in's.")
