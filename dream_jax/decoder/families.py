@@ -154,15 +154,12 @@ def _qwen(config: Json) -> Json:
 
 def _smollm3(config: Json) -> Json:
     # Despite its name, no_rope_layers has a 1 for each layer that does rotate.
-    listed = config.get("no_rope_layers") or _all_but_every(
-        config, config["no_rope_layer_interval"]
-    )
-    rotates = [listed[n] for n in _layers(config)]
+    usual = _all_but_every(config, config["no_rope_layer_interval"])
+    rotates = [(config.get("no_rope_layers") or usual)[n] for n in _layers(config)]
     slides = [bool(config.get("use_sliding_window")) and not each for each in rotates]
     pairs = zip(rotates, windows(config, slides), strict=True)
-    return llama_traits(
-        config, [rotating(config, n) if each else Reach((), n) for each, n in pairs]
-    )
+    reaches = [rotating(config, size) if each else Reach((), size) for each, size in pairs]
+    return llama_traits(config, reaches)
 
 
 def _all_but_every(config: Json, interval: int) -> list[bool]:
@@ -217,11 +214,13 @@ def _gemma4(config: Json) -> Json:
     if config["attention_k_eq_v"] and config["num_global_key_value_heads"]:
         full["num_key_value_heads"] = config["num_global_key_value_heads"]
     listed = config.get("per_layer_config", {n: full for n in _layers(config) if not sizes[n]})
-    listed, reaches, exceptions = {int(n): own for n, own in (listed or {}).items()}, [], []
+    listed = {int(n): own for n, own in (listed or {}).items()}
     if lenders.keys() != set(sizes):
         raise UserError("num_kv_shared_layers leaves some layers with no keys to share.")
+    may_vary = "head_dim", "num_key_value_heads"
+    reaches, exceptions = [], []
     for n, size in enumerate(sizes):
-        own = config | {k: x for k, x in listed.get(n, {}).items() if k in _GEMMA4_BY_LAYER}
+        own = config | {key: x for key, x in listed.get(n, {}).items() if key in may_vary}
         reaches.append(rotating_by_kind(own, size, 1e4, 1e6))
         lends = n == lenders[size] and size in sizes[owners:]
         is_wide = n >= owners and config["use_double_wide_mlp"]
@@ -300,17 +299,14 @@ def _as_gpt1_was_pretrained(tokenizer: Tokenizer) -> None:
 LLAMA_NAMES = _llama_names(input="attention", post_attention="mlp")
 _OLMO_NAMES = _llama_names(post_attention="attention", post_feedforward="mlp")
 _OLMO_NORMS = {"norm_placement": "after", "query_key_norm": "all_heads"}
-_GEMMA_NAMES = _llama_names(
-    input="attention",
-    post_attention="attention_output",
-    pre_feedforward="mlp",
-    post_feedforward="mlp_output",
-)
-_GEMMA4_BY_LAYER = ("head_dim", "num_key_value_heads")
 
 # The defaults read best as dense keywords.
 # ruff: noqa: C408
 # fmt: off
+_GEMMA_NAMES = _llama_names(
+    input="attention", post_attention="attention_output",
+    pre_feedforward="mlp", post_feedforward="mlp_output",
+)
 _GEMMA4_NAMES = _GEMMA_NAMES._replace(
     tables=dict(embed_tokens="tokens", embed_tokens_per_layer="layer_tokens"),
     modules=dict(per_layer_model_projection="layer_map", per_layer_projection_norm="layer_norm"),

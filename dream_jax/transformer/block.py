@@ -74,9 +74,8 @@ class Attention(nnx.Module):
         q = heads(q, self.query_norm)
         if arch.query_growth:
             growth, period = arch.query_growth
-            q = (q * (1 + growth * jnp.log1p(spans.position_BT // period))[..., None, None]).astype(
-                dtype
-            )
+            scale_BT = 1 + growth * jnp.log1p(spans.position_BT // period)
+            q = (q * scale_BT[..., None, None]).astype(dtype)
         if own:
             k, v = heads(own[0], self.key_norm), own[-1].reshape(B, T, -1, arch.head_size)
             if arch.value_norm:

@@ -32,9 +32,8 @@ class Delta(nnx.Module):
 
     def __call__(self, x_BTD: jax.Array, spans: Spans) -> jax.Array:
         (B, T, _), G, H = x_BTD.shape, self.memory.key_heads, self.memory.value_heads
-        qkv, gate, rate, decay = project(
-            x_BTD, self.query_key_value, self.gate, self.rate, self.decay
-        )
+        maps = self.query_key_value, self.gate, self.rate, self.decay
+        qkv, gate, rate, decay = project(x_BTD, *maps)
         qkv = jax.nn.silu(self.ops.convolution(qkv, self.taps[...][:, 0], spans))
         keys = G * self.memory.key_size
         q, k, v = jnp.split(qkv, [keys, 2 * keys], axis=-1)
