@@ -45,13 +45,15 @@ def growth(config: Config, questions: Sequence[Question], rounds: int) -> dict[s
     for length in (512, 4096):
         plan = next(each for each in examples.plan(1, length, None) if each.length == length)
         x_BTD = random_value("x", (1, length, arch.width), 0, 1)
-        inputs = jax.device_put((x_BTD, params, spans_of(examples.arrays(plan.rows, length))))
+        batch = jax.device_put(examples.arrays(plan.rows, length))
+        inputs = jax.device_put((x_BTD, params, spans_of(batch)))
         compiled, seconds = gradient.lower(*inputs).compile(), []
         for _ in range(1 + 2 * rounds):
             start = time.perf_counter()
             jax.block_until_ready(compiled(*inputs))
             seconds.append(time.perf_counter() - start)
-        scratch = compiled.memory_analysis().temp_size_in_bytes
+        usage: Any = compiled.memory_analysis()
+        scratch = usage.temp_size_in_bytes
         found[length] = {"seconds": float(np.median(seconds[1:])), "scratch_mib": scratch / 2**20}
     return {f"at_{length}": each for length, each in found.items()} | {
         f"{name}_ratio": found[4096][name] / found[512][name] for name in found[512]

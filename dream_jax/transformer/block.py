@@ -155,7 +155,7 @@ class Block(nnx.Module):
 
         x_BTD = residual(x_BTD, mix, self.attention_norm, self.attention_output_norm, 1)
         x_BTD = residual(x_BTD, self.mlp, self.mlp_norm, self.mlp_output_norm, 2)
-        if own := self.own:
+        if (own := self.own) and own_BTF is not None:
             x_BTD = residual(x_BTD, lambda x: own(x, own_BTF), None, self.own_norm, 3)
         if self.gain is not None:
             x_BTD *= jax.lax.stop_gradient(self.gain[...])

@@ -37,7 +37,7 @@ def _inverse_forward(matrix_CS: Array) -> tuple[Array, Array]:
     Two of JAX's triangular solves at once can wait for each other's threads for ever on a CPU.
     """
     row, column = np.indices((_BLOCK, _BLOCK))
-    inverse_CS = np.eye(_BLOCK) - jnp.where((row > column) & (row ^ column == 1), matrix_CS, 0)
+    inverse_CS = jnp.eye(_BLOCK) - jnp.where((row > column) & (row ^ column == 1), matrix_CS, 0)
     for size in 2 ** np.arange(1, _BLOCK.bit_length() - 1):
         joins = (row > column) & ((row ^ column) // size == 1)
         inverse_CS -= inverse_CS @ jnp.where(joins, matrix_CS, 0) @ inverse_CS
@@ -47,7 +47,7 @@ def _inverse_forward(matrix_CS: Array) -> tuple[Array, Array]:
 _inverse = with_gradient(_inverse_forward, lambda x, d: (-jnp.tril(x.mT @ d @ x.mT, -1),), static=0)
 
 
-def _through_a_block(states_BHLKV: Array, block: tuple) -> tuple:
+def _through_a_block(states_BHLKV: Array, block: tuple) -> tuple[Array, Array]:
     q, k, v, solved, reading, reads_BHCL, writes_BHLC, carries_BHLL = block
     known_BHCLV = jnp.einsum("BHCK,BHLKV->BHCLV", jnp.concatenate([q, k], axis=2), states_BHLKV)
     of_q, of_k = ((x * reads_BHCL[..., None]).sum(3) for x in jnp.split(known_BHCLV, 2, axis=2))
@@ -75,7 +75,7 @@ def in_blocks(q: Array, k: Array, v: Array, log_kept: Array, rate: Array, spans:
     solved_CS = _inverse(rate[..., None] * decay_CS * (k @ k.mT)) * rate[..., None, :]
     reads_CL = reads_CL * jnp.exp(total_C)[..., None]
     stays_LL = jnp.eye(LEVELS) * (1 - last_LC.sum(-1, keepdims=True))  # If it has no token here.
-    blocks = q, k, v, solved_CS, decay_CS * (q @ k.mT)
-    blocks += reads_CL, last_LC @ decay_CS, last_LC @ reads_CL + stays_LL
+    writes_LC, carries_LL = last_LC @ decay_CS, last_LC @ reads_CL + stays_LL
+    blocks = q, k, v, solved_CS, decay_CS * (q @ k.mT), reads_CL, writes_LC, carries_LL
     _, out_NBHCV = jax.lax.scan(_through_a_block, jnp.zeros((B, H, LEVELS, K, V)), blocks)
     return jnp.moveaxis(out_NBHCV, (0, 2), (1, 3)).reshape(B, -1, H, V)[:, :T]
