@@ -53,7 +53,9 @@ class Seen(frozenset[str]):
         for text in texts:
             for part in [*_parts(_own(text, stock))] or [""]:
                 sample = np.sort(_shortened(_sample(_pieces(part))) >> 32).astype("<u4")
-                entries.append(f"{_hash(text)} {len(part)} {base64.b64encode(sample).decode()}")
+                entries.append(
+                    f"{_hash(text)} {len(part)} {base64.b64encode(sample.data).decode()}"
+                )
         return cls(entries)
 
     def holds(self, questions: Sequence[Question], exactly: bool = False) -> list[bool]:
@@ -161,7 +163,7 @@ def _reworded(
         for other in (parts[n] for n in index.candidates(_sample(pieces), len(pieces))):
             shorter, longer = sorted([pieces, _pieces(other)], key=len)
             covered = _covered(shorter, np.sort(longer))
-            similarity = _similarity(np.count_nonzero(covered), len(part), len(other))
+            similarity = _similarity(int(covered.sum()), len(part), len(other))
             if similarity >= THRESHOLD and not (as_copies and _shares_only_a_notice(covered)):
                 return similarity, other
         return None
