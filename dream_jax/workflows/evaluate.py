@@ -16,7 +16,7 @@ from dream_jax.data.sources import available_splits, require_answers
 from dream_jax.errors import UserError
 from dream_jax.evaluation.exposure import is_leak
 from dream_jax.evaluation.predictions import Predictions
-from dream_jax.storage import files, followers, locking, runs
+from dream_jax.storage import files, followers, locking, outputs, runs
 from dream_jax.training.distributed import by_leader, gather, is_leader, say, together
 from dream_jax.training.progress import write_events
 from dream_jax.workflows.runner import Job, Runner, claim
@@ -77,6 +77,7 @@ class _Steps:
 
     def score(self, runner: Runner, find: Callable[..., Any]) -> list[Predictions]:
         done: dict[str, list[Predictions]] = {}
+        by_leader(lambda: [outputs.claim_folder(job.output) for job in self.jobs if job.output])
         for names in _steps(self.run, self.follow):
             claim([job for name in names for job in self._jobs(name)])
             for name in names:
