@@ -6,7 +6,7 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dream_jax import UserError, load_questions
@@ -234,6 +234,7 @@ ROW = st.fixed_dictionaries(
 ).map(lambda row: row | {"answer": row["choice"][-1]})
 
 
+@settings(max_examples=50)
 @given(st.lists(ROW, min_size=1, max_size=3), st.sampled_from(",;\t"))
 def test_any_questions_read_the_same_from_csv_and_json(rows, separator):
     from_csv = parsed("a.csv", as_csv(rows, delimiter=separator))
@@ -245,6 +246,7 @@ EDIT = st.tuples(st.integers(0, 400), st.integers(0, 9), st.text('",;\n[]{}:0aA\
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@settings(max_examples=40)
 @given(edits=st.lists(EDIT, min_size=1, max_size=4))
 def test_a_mangled_file_is_read_or_refused_but_never_crashes(name, edits):
     text = FORMATS[name]

@@ -101,10 +101,10 @@ def test_a_mixture_resumes_bit_identically_and_scores_each_set(other, tmp_path, 
     helpers.assert_identical(tmp_path / "whole/checkpoints/20", tmp_path / "cut/checkpoints/20")
 
     system = dream_jax.load(tmp_path / "cut/checkpoints/20")
-    for key, data in (("dev_accuracy", "sample"), (f"dev_accuracy/{other}", other)):
-        expected = dream_jax.evaluate(system, data).metrics["accuracy"]
-        assert helpers.logged(tmp_path / "cut", key) == [(20, expected)]
-    rows = dream_jax.evaluate(system, "sample").rows
+    own, theirs = (dream_jax.evaluate(system, data) for data in ("sample", other))
+    for key, result in (("dev_accuracy", own), (f"dev_accuracy/{other}", theirs)):
+        assert helpers.logged(tmp_path / "cut", key) == [(20, result.metrics["accuracy"])]
+    rows = own.rows
     losses = [math.log(sum(map(math.exp, row.scores))) - row.scores[row.label] for row in rows]
     assert helpers.logged(tmp_path / "cut", "dev_loss") == [(20, pytest.approx(sum(losses) / 20))]
 

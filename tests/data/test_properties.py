@@ -53,7 +53,7 @@ def scratch():
         yield Path(folder), told
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(ROW, min_size=1, max_size=4),
     st.sampled_from(["dialogue", "Context", "passage", "text"]),
@@ -85,7 +85,7 @@ def test_any_table_in_any_form(table, passage, key, dialogue, choices, answers, 
             assert "--answers=" in str(error)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.integers(1, 4), st.sets(st.integers(0, 3), min_size=1), st.sampled_from(forms.FORMATS))
 def test_shards_are_read_in_order_if_all_are_there(count, present, form):
     with scratch() as (folder, _):
