@@ -87,18 +87,17 @@ def test_an_unknown_flag_gets_a_few_near_names(typed, meant):
 
 
 def test_the_flags_of_absl_and_of_jax_work_and_none_is_on_unasked(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import dream_jax, jax\nfrom absl import logging\n"
-        "def get_config(name):\n"
+    (tmp_path / "mine.py").write_text(  # It gives no config, so the command ends there.
+        "import jax\nfrom absl import logging\nfrom dream_jax.console import say\n"
+        "def get_config(word):\n"
         "    logging.debug('in detail'); logging.warning('of note')\n"
-        "    print('checks', jax.config.jax_debug_nans)\n"
-        "    return dream_jax.load_config(name)"
+        "    say(f'{word} {jax.config.jax_debug_nans}')"
     )
-    command = "evaluate", "--config=mine.py:random", "--data=sample"
-    quiet = helpers.command(*command, cwd=tmp_path)
+    command = "train", "--config=mine.py:checks", "--data=sample", "--workdir=run"
+    quiet = helpers.command(*command, cwd=tmp_path, succeeds=False)
     assert "checks False" in quiet and "of note" not in quiet
     asked = "--log_dir=logs", "--alsologtostderr", "--verbosity=1", "--jax_debug_nans"
-    loud = helpers.command(*command, *asked, cwd=tmp_path)
+    loud = helpers.command(*command, *asked, cwd=tmp_path, succeeds=False)
     assert "checks True" in loud and "] in detail" in loud
     logged = (tmp_path / "logs/dream-jax.INFO").read_text()
-    assert "] in detail" in logged and "too small to measure" in logged
+    assert all(f"] {each}" in logged for each in ("in detail", "checks True", "Error: mine.py"))
