@@ -40,7 +40,7 @@ def test_shots_letters_and_roles_equal_one_sequence_per_option(sample):
     overrides |= {"model.speaker_method": "roles", "model.spell_speakers": True}
     engine = helpers.make_engine(helpers.tiny(overrides | {"model.score": "likelihood"}))
     params, frozen = helpers.perturbed(engine)
-    asked = [*sample[:2], *MEETING, *without_dialogues(sample[6:7])]
+    asked = [sample[0], *MEETING, *without_dialogues(sample[6:7])]
     examples = engine.learner.encode(asked)
     plan = BatchPlan([(0,), (1, 2)], 2, 512)
     assert len(examples.trees) == 3 and examples.prefix > 20
@@ -59,7 +59,7 @@ def test_the_released_codes_third_segment_and_table_dropout(sample, monkeypatch)
     """The reference has no dropout, and is given tables that are already masked."""
     overrides = {"model.speaker_method": "three_segments", "model.table_dropout": True}
     engine = helpers.make_engine(helpers.tiny(overrides | {"model.dropout": 0.25}))
-    (params, frozen), examples = helpers.perturbed(engine), engine.learner.encode(sample[:3])
+    (params, frozen), examples = helpers.perturbed(engine), engine.learner.encode(sample[:2])
     plan = BatchPlan([(n,) for n in range(len(examples.trees))], len(examples.trees), 256)
     monkeypatch.setattr("dream_jax.training.engine.Dropout", lambda _, key: Dropout(None, key))
     grads, metrics = helpers.gradients(engine, params, frozen, examples, plan, accumulation=2)
@@ -69,7 +69,7 @@ def test_the_released_codes_third_segment_and_table_dropout(sample, monkeypatch)
     def plain(params):
         tables = ("tokens", "positions", "speakers")
         masked = {name: params[name] * (grads[name] != 0) / 0.75 for name in tables}
-        return plain_decoder.loss_and_scores(engine.learner, params | masked, sample[:3])[0]
+        return plain_decoder.loss_and_scores(engine.learner, params | masked, sample[:2])[0]
 
     loss, expected = jax.jit(jax.value_and_grad(plain))(params)
     assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)

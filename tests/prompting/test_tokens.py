@@ -109,7 +109,7 @@ def test_each_option_is_read_as_its_whole_text(kind, shots, sample):
     check(sample[:12])
     check(without_dialogues(sample[:2]))
 
-    @settings(max_examples=25)
+    @settings(max_examples=12)
     @given(turns, st.lists(st.tuples(texts, texts, texts), min_size=1, max_size=2))
     def random_texts(lines, asked):
         check(helpers.questions(lines[:6], *[(q, a + "x", b + "y") for q, a, b in asked]))

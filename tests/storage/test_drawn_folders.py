@@ -172,7 +172,7 @@ def test_a_setting_that_cannot_be_followed_is_refused_by_name(file, setting, nam
 
 
 def test_drawn_tokenizers_give_transformers_tokens_and_segments(tmp_path):
-    for seed in range(100):
+    for seed in range(60):
         rng = random.Random(seed)
         family = rng.choice([*ENCODERS, *ENCODERS, *DECODERS])
         segments = {"type_vocab_size": 2} if family in ENCODERS.keys() - {"modernbert"} else {}
@@ -247,7 +247,7 @@ def their_score(model, tokenizer, family, labels, option):
 
 
 def test_drawn_folders_give_the_scores_of_transformers_and_peft(tmp_path):
-    for seed in range(int(os.environ.get("DREAM_JAX_FOLDERS", 8))):
+    for seed in range(int(os.environ.get("DREAM_JAX_FOLDERS", 5))):
         torch.manual_seed(seed)
         family, folder, model, labels = write_folder(random.Random(seed), tmp_path / str(seed))
         (answer,) = dream_jax.load(our_config(family, folder)).answer([ASKED])

@@ -54,21 +54,17 @@ def assert_same_logits(model, other):
 
 
 @pytest.mark.parametrize("kind", WRAPPERS)
-def test_the_text_model_is_read_under_an_adapter_that_also_tunes_the_tower(kind, tmp_path):
-    """What was read shows in an export of a run whose own update is zero."""
+def test_adapters_on_the_whole_model_pass_both_ways(kind, tmp_path):
     base = wrapped(kind, tmp_path / "base")
+    merged = exported(tmp_path / "base", tmp_path / "ours", adapter=True)
+    opener = peft.AutoPeftModel if kind == "mistral3" else peft.AutoPeftModelForCausalLM
+    assert_same_logits(opener.from_pretrained(tmp_path / "ours/adapter"), merged)
+    assert (merged(TOKENS).logits - base(TOKENS).logits).abs().max() > 0.01
+
+    # PEFT's tunes the tower too. What we read shows in an export of a run whose update is zero.
     linear = [name for name, x in base.named_modules() if isinstance(x, torch.nn.Linear)]
     targets = [name for name in linear if name != "lm_head"]
     lora = peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False)
     theirs = peft.get_peft_model(base, lora).eval()
     theirs.save_pretrained(tmp_path / "theirs")
     assert_same_logits(exported(tmp_path / "theirs", tmp_path, scale=0), theirs)
-
-
-@pytest.mark.parametrize("kind", WRAPPERS)
-def test_our_adapter_opens_on_the_whole_model(kind, tmp_path):
-    base = wrapped(kind, tmp_path / "base")
-    merged = exported(tmp_path / "base", tmp_path, adapter=True)
-    opener = peft.AutoPeftModel if kind == "mistral3" else peft.AutoPeftModelForCausalLM
-    assert_same_logits(opener.from_pretrained(tmp_path / "adapter"), merged)
-    assert (merged(TOKENS).logits - base(TOKENS).logits).abs().max() > 0.01

@@ -100,7 +100,7 @@ def test_a_failed_export_leaves_the_earlier_one_whole(checkpoint, tmp_path, monk
 
     shutil.copytree(checkpoint.path, tmp_path / "20")
     (tmp_path / "20/params/manifest.ocdbt").write_bytes(b"")
-    with pytest.raises(UserError, match="Cannot read the params"):
+    with pytest.raises(DamagedError, match="its params do not open"):
         export(Checkpoint.open(files.as_path(tmp_path / "20")), tmp_path / "out")
 
     save = model_folder.save_file

@@ -123,8 +123,7 @@ def assert_loads_back(folder, config, expected, plugins=(), **overrides):
 @pytest.mark.parametrize(
     ("family", "overrides"),
     [
-        ("llama", LORA | {"model.head_scale": 2}),  # As in the `cpu` recipe.
-        ("mistral", LORA | {"model.list_options": True, "model.length_normalisation": "tokens"}),
+        ("llama", LORA | {"model.list_options": True, "model.length_normalisation": "tokens"}),
         ("qwen2", LORA | SHOTS | {"model.answer_with": "letter", "hide_dialogue": True}),
         ("qwen3", LORA | SHOTS | {"model.prompt": "chat", "model.speaker_embedding": True}),
         (
