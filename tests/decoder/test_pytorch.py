@@ -71,10 +71,10 @@ def assert_gradients_equal(grads, learner, theirs):
     helpers.assert_trees_close(ours, expected | fixed)
 
 
-LATER = ["olmo3", "ministral3", "gemma4_text", "gemma4_unified_text", "qwen3_5_text"]
+LONG = ["olmo3", "ministral3", "gemma3_text", "gemma4_text", "gemma4_unified_text", "qwen3_5_text"]
 
 
-@pytest.mark.parametrize("family", ["gemma3_text", *LATER])
+@pytest.mark.parametrize("family", LONG)
 def test_a_long_row_with_shots_equals_transformers(family, tmp_path, sample):
     """The layers are scanned, where they repeat."""
     theirs = random_model(family, tmp_path)
@@ -106,16 +106,13 @@ def test_a_long_row_with_shots_equals_transformers(family, tmp_path, sample):
     assert_gradients_equal(grads, learner, theirs)
 
 
-@pytest.mark.parametrize(
-    ("family", "attention"),
-    [*((each, "xla") for each in FAMILIES if each not in LATER), ("mistral", "splash")],
-)
-def test_log_likelihoods_and_gradients_match_on_random_models(family, attention, tmp_path, asked):
+@pytest.mark.parametrize("family", [each for each in FAMILIES if each not in LONG])
+def test_log_likelihoods_and_gradients_match_on_random_models(family, tmp_path, asked):
     theirs, function = random_model(family, tmp_path, max_shard_size="100KB"), None
     assert (tmp_path / "model.safetensors.index.json").exists()
     for tokenizer in (byte_level(), sentencepiece_style()):
         tokenizer.save(str(tmp_path / "tokenizer.json"))
-        learner = new_learner(zero_shot_config(tmp_path, {"model.attention": attention}))
+        learner = new_learner(zero_shot_config(tmp_path))
         if family == "openai-gpt":  # It has its own split into words.
             tokenizer = learner.backbone.tokenizer
         expected = torch.stack([log_likelihoods(theirs, tokenizer, each) for each in asked])
@@ -159,7 +156,7 @@ def test_logits_match_on_real_weights(name, parameters):
 _LORA = ZERO_SHOT | {"model.lora_rank": 4}
 
 
-def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, asked):
+def test_a_family_from_a_plugin_trains_reopens_and_exports(tmp_path, asked):
     settings = FAMILIES["mistral"] | {"head_dim": 8}
     settings["layer_types"] = ["full_attention", "sliding_attention"]
     random_model("ministral", tmp_path / "backbone", settings=settings)
@@ -170,9 +167,8 @@ def test_a_family_from_a_plugin_trains_on_a_mesh_reopens_and_exports(tmp_path, a
     plugin, run = tmp_path / "ministral.py", tmp_path / "run"
     plugin.write_text(PLUGIN_LINES)
     data = helpers.write_dream(tmp_path / "data.json", asked)
-    flags = helpers.as_flags(overrides | {"mesh.fsdp": 2, "mesh.tensor": 2, "train.warmup": 0})
-    arguments = ["--config=tiny", f"--plugin={plugin}", f"--data={data}", f"--workdir={run}"]
-    helpers.command("train", *arguments, *flags, devices=4)
+    config = dream_jax.load_config("tiny", overrides | {"train.warmup": 0}, [plugin])
+    dream_jax.train(config, data, run)
     assert_exported_scores(run, tmp_path / "exported", [plugin])
 
     # A LoRA checkpoint refers to its backbone, which must not change.

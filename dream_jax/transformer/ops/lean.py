@@ -130,7 +130,8 @@ def _lora_backward(ops: Lean, axes: Axes, saved: tuple, d_outputs: Arrays) -> tu
 def _log_probs_forward(
     ops: Lean, dtype: DTypeLike, hidden_ND: Array, token_N: Array, table_VD: Array
 ) -> tuple:
-    logits_NV = ops.product("ND,VD->NV", hidden_ND, table_VD, dtype)
+    # Else XLA may take the totals before the rounding, and the probabilities would not sum to 1.
+    logits_NV = jax.lax.optimization_barrier(ops.product("ND,VD->NV", hidden_ND, table_VD, dtype))
     total_N, chosen_N = ops.totals(logits_NV.astype(jnp.float32), token_N)
     return chosen_N - total_N, (hidden_ND, token_N, table_VD, logits_NV, total_N)
 
