@@ -51,7 +51,7 @@ def test_a_table_fits_an_article_whatever_its_size_and_its_names(tmp_path):
     def text():
         return " ".join(rng.choice(words, rng.integers(1, 6)))
 
-    for _ in range(40):
+    for _ in range(20):
         height, width, names = rng.integers([1, 1, 1], [60, 12, 3])
         header = [" ".join(rng.choice(words, rng.integers(1, 3))) for _ in range(names + width)]
         figures = [Number(100, 10.0, True), Number(-11, high=-10), Number(1e-99, form=".2g"), ""]

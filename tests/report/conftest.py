@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import shutil
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import pytest
 
 import dream_jax
 from dream_jax.data.types import Answer, data_hash
+from dream_jax.evaluation import statistics
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.report import plots
 from dream_jax.report.page import write_report
@@ -103,7 +105,9 @@ def crowd(tmp_path_factory):
             runs[n] = Predictions.from_rows(rows, about | {"data_hash": data_hash(questions)})
         runs[n].write(folder / f"runs/{n:02}")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plots, "KINDS", ["svg"])  # The other report has PDFs.
+        patch.setattr(plots, "KINDS", ["svg"])  # The other report has PDFs, and full bootstraps.
+        patch.setattr(statistics, "compare", functools.partial(statistics.compare, resamples=20))
+        patch.setattr(plots, "_calibration", lambda _: plots.Figure())
         write_report([folder / "runs"], [(str(folder), "dev")], folder / "report.html")
     return Report(folder, questions, runs)
 

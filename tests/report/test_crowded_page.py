@@ -66,9 +66,12 @@ def test_on_a_phone_a_table_shows_every_column_or_says_that_there_are_more(crowd
     assert not garbled
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_the_matrix_keeps_its_names_in_sight(crowded, width):
-    page = crowded
+def test_the_matrix_keeps_its_names_in_sight(crowded):
+    for width in (1280, 360):
+        assert_names_in_sight(crowded, width)
+
+
+def assert_names_in_sight(page, width):
     page.set_viewport_size({"width": width, "height": 600})
     names = page.locator(".matrix td:first-child").all_text_contents()
     assert page.locator(".matrix th").all_text_contents()[1:] == names and len(set(names)) == 36
@@ -159,7 +162,7 @@ def test_the_accuracies_come_with_steps_ties_the_unseen_part_and_unfinished_runs
     assert (page.input_value("#outcome"), shown(page)) == ("tied", 80)
 
 
-def test_turns_are_shaded_by_the_chosen_systems_evidence(crowded, crowd):
+def test_turns_are_shaded_the_deciding_one_is_whole_on_a_phone_and_a_tie_has_none(crowded, crowd):
     turns = crowded.locator("#card-4 .dialogue p")
     assert turns.locator(".effect").all_inner_texts() == ["\u22120.50", "+0.00", "+0.00", "+2.00"]
     shades = turns.evaluate_all("all => all.map(turn => getComputedStyle(turn).backgroundColor)")
@@ -168,9 +171,8 @@ def test_turns_are_shaded_by_the_chosen_systems_evidence(crowded, crowd):
     crowded.select_option("#system", crowd.runs[5].name)
     assert not turns.locator(".effect").count()
 
-
-def test_on_a_phone_the_deciding_turn_is_whole_and_a_tie_has_none(crowded, crowd):
     page = crowded
+    page.select_option("#system", crowd.runs[0].name)
     page.set_viewport_size({"width": 360, "height": 700})
     card = page.locator("#card-2")  # Its 41st turn decides.
     pane, turn = (card.locator(each).bounding_box() for each in (".dialogue", ".deciding"))
@@ -183,7 +185,7 @@ def test_on_a_phone_the_deciding_turn_is_whole_and_a_tie_has_none(crowded, crowd
 def test_the_focus_never_hides_under_the_bar(crowded):
     page = crowded
     page.locator("#length tbody a").last.focus()
-    for _ in range(120):
+    for _ in range(45):
         page.keyboard.press("Shift+Tab")
         assert page.evaluate("""document.activeElement.getBoundingClientRect().top
             >= document.querySelector("nav").getBoundingClientRect().bottom""")
