@@ -87,7 +87,7 @@ def test_checkpoints_share_their_step_and_what_is_done_is_skipped(tiny_run, dev,
     assert first._score.engine.score_step is second._score.engine.score_step
     alone = dream_jax.load(checkpoints[1].path).answer(dev.questions)
     assert first.answer(dev.questions) != second.answer(dev.questions) == alone
-    cut = systems.checkpoint_config(checkpoints[0], {"model.max_tokens": 100})
+    cut = systems.checkpoint_config(checkpoints[0], {"model.max_tokens": 999})
     other = systems.build(cut, checkpoints[0], spare)
     assert other._score.engine.score_step is not first._score.engine.score_step
 
@@ -97,7 +97,7 @@ def test_checkpoints_share_their_step_and_what_is_done_is_skipped(tiny_run, dev,
         return batches["scored"] > before
 
     config = checkpoints[0].config
-    fewer = helpers.write_dream(tmp_path / "fewer.json", dev.questions[:2])
+    fewer = helpers.write_dream(tmp_path / "fewer.json", dev.questions[:-1])
     renamed = systems.checkpoint_config(checkpoints[0], {"name": "new"})
     cases = (config, "sample"), (renamed, "sample"), (config, fewer), (cut, fewer)
     assert [scored(*case) for case in cases] == [True, False, True, True]

@@ -63,7 +63,7 @@ def test_a_slow_follower_scores_every_step_though_both_are_killed(tmp_path):
         follower.kill()
         follower.communicate()
     dream_jax.train(helpers.tiny(settings), "sample", (run := Run(tmp_path / "run")).path)
-    output = helpers.command(*follow, cwd=tmp_path)
+    shown = evaluate_all([], [run.path], [("sample", "dev")], tmp_path / "out", steps="follow")
 
     results = {step: Predictions.read(tmp_path / f"out/{step}") for step in range(2, 21, 2)}
     accuracies = {step: result.metrics["accuracy"] for step, result in results.items()}
@@ -71,7 +71,7 @@ def test_a_slow_follower_scores_every_step_though_both_are_killed(tmp_path):
     assert dream_jax.load(run.path).checkpoint.step == best
     assert kept(run) == sorted({best, 20})
     curve = {line["step"]: line["dev_accuracy"] for line in run.metrics() if "dev_accuracy" in line}
-    assert curve == accuracies and output.count("\n| run ") == len(results)
+    assert curve == accuracies and shown[:-1] == list(results.values())  # Then comes DSW.
     assert not any("unfinished" in result.metrics for result in results.values())
 
 

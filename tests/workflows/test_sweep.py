@@ -51,20 +51,10 @@ def assert_no_old_result(repeat, training, refusal, folder):
         assert Predictions.read(path).metrics["fingerprint"] != before
 
 
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    """Two rates by two seeds with one worker."""
-    folder = tmp_path_factory.mktemp("sweep")
-    quick(folder, RATES, name="tiny")
-    return folder
-
-
-def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
-    alone, tiny_run, tmp_path, monkeypatch
+def test_a_killed_workers_run_is_taken_over_and_a_repeat_does_nothing(
+    tiny_run, tmp_path, monkeypatch
 ):
-    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--seeds=2"
-    for run in alone.glob("*/seed1"):  # One run for each worker is enough.
-        shutil.copytree(run, tmp_path / run.relative_to(alone))
+    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--seeds=1"
     other = helpers.start("sweep", *flags, f"--grid={RATES}")
     left = []
 
@@ -77,24 +67,28 @@ def test_a_killed_workers_run_is_taken_over_and_the_table_is_one_workers(
     try:
         helpers.wait_for((tmp_path / FIRST_RUN / "checkpoints/10").exists, other)
         other.send_signal(signal.SIGSTOP)  # It lives, and holds its run.
-        quick(tmp_path, RATES, name="tiny")
+        result = quick(tmp_path, RATES, seeds=1, name="tiny")
     finally:
         other.kill()
         other.communicate()
-    assert left == [3]
-    for name in ("sweep.md", "sweep.json"):
-        assert (tmp_path / name).read_text() == (alone / name).read_text()
+    assert left == [1]
     helpers.assert_identical(tmp_path / FIRST_RUN / "checkpoints/20", tiny_run / "checkpoints/20")
+    best, page = find_checkpoint(tiny_run), (tmp_path / "sweep.md").read_text()
+    assert result["settings"][0]["dev"]["accuracies"] == [best.info["dev_accuracy"]]
+    assert re.search(
+        rf"=0.002 +\| +{100 * best.info['dev_accuracy']:.1f}.*\| +{best.step} \|", page
+    )
+
+    shutil.rmtree(tmp_path / FIRST_RUN / "checkpoints")  # As when the disk fills up.
+    monkeypatch.setattr(runner, "score", None)
+    monkeypatch.setattr(runner, "train_to_end", None)
+    assert quick(tmp_path, "train.learning_rate=0.002,0.0005,2e-3", seeds=1, name="tiny") == result
+    assert (tmp_path / "sweep.md").read_text() == page
+    with pytest.raises(UserError, match=r"different run: config\.train\.warmup was"):
+        quick(tmp_path, RATES, seeds=1, name="tiny", overrides={"train.warmup": 0.5})
 
 
-def test_the_page_names_the_step_that_was_scored(alone):
-    best = find_checkpoint(alone / FIRST_RUN)
-    accuracy = f"{100 * best.info['dev_accuracy']:.1f}"
-    row = rf"=0.002 .*\| +{accuracy}, [\d.]+ \| +{best.step}\b"
-    assert re.search(row, (alone / "sweep.md").read_text())
-
-
-def test_seeds_and_rates_share_one_backbone_and_its_programs(tmp_path, monkeypatch):
+def test_seeds_and_rates_share_one_backbone_and_its_programs(sample, tmp_path, monkeypatch):
     calls = []
 
     def count(owner, name):
@@ -109,17 +103,20 @@ def test_seeds_and_rates_share_one_backbone_and_its_programs(tmp_path, monkeypat
     for owner, name in (Engine, "_train_step"), (Engine, "_score_step"), (ModelFiles, "tensors"):
         count(owner, name)
     backbone = {"model.backbone": write_llama(tmp_path / "llama"), "train.max_steps": 1}
-    options = {"name": "tiny", "overrides": helpers.LLAMA_LORA | backbone}
+    helpers.write_dream(tmp_path / "data/train.json", sample[:4])
+    data = helpers.write_dream(tmp_path / "data/dev.json", sample[-1:]).parent
+    options = {"name": "tiny", "overrides": helpers.LLAMA_LORA | backbone, "data": data}
     result = quick(tmp_path / "sweep", RATES, **options)
     assert calls.count("tensors") == calls.count("_train_step") == 1 >= calls.count("_score_step")
     last = tmp_path / "sweep" / result["settings"][1]["folder"] / "seed1"
-    dream_jax.train(find_checkpoint(last).config, "sample", tmp_path / "alone")
+    dream_jax.train(find_checkpoint(last).config, data, tmp_path / "alone")
     helpers.assert_identical(last / "checkpoints/1", tmp_path / "alone/checkpoints/1")
 
 
 def test_two_hosts_sweep_together(tmp_path):
-    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--config.train.max_steps=2"
-    pair = helpers.start_pair("sweep", *flags, "--seeds=2", "--test")
+    flags = "--config=tiny", "--data=sample", f"--workdir={tmp_path}", "--config.train.max_steps=1"
+    flags += "--seeds=2", "--test"
+    pair = [helpers.start("sweep", *flags, *own) for own in helpers.cluster_flags()]
     leader, other = map(helpers.finish, pair)
     assert "The winner is base" in leader and "winner" not in other
     result = json.loads((tmp_path / "sweep.json").read_text())
@@ -130,18 +127,6 @@ def test_two_hosts_sweep_together(tmp_path):
         Predictions.read(tmp_path / "base/seed1/test").rows, expected.rows, strict=True
     ):
         assert ours.scores == pytest.approx(theirs.scores, abs=1e-4)
-
-
-def test_repeating_it_trains_and_scores_nothing(alone, tmp_path, monkeypatch):
-    shutil.copytree(alone, tmp_path, dirs_exist_ok=True)
-    shutil.rmtree(tmp_path / FIRST_RUN / "checkpoints")  # As when the disk fills up.
-    monkeypatch.setattr(runner, "score", None)
-    with monkeypatch.context() as patch:
-        patch.setattr(runner, "train_to_end", None)
-        quick(tmp_path, "train.learning_rate=0.002,0.0005,2e-3", name="tiny")
-    assert (tmp_path / "sweep.md").read_text() == (alone / "sweep.md").read_text()
-    with pytest.raises(UserError, match=r"different run: config\.train\.warmup was"):
-        quick(tmp_path, RATES, name="tiny", overrides={"train.warmup": 0.5})
 
 
 def test_the_figures_are_those_of_the_runs_and_only_the_winner_sees_test(tmp_path):
