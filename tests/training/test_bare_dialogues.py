@@ -57,7 +57,7 @@ def test_every_format_holds_them_and_only_training_takes_them(name, tmp_path):
 
 def test_questions_under_unknown_names_are_not_taken_for_bare_dialogues(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps({"dialogue": TALK[0], "frage": "Was?"}))
-    with pytest.raises(UserError, match="only dialogues, pass --field=choice="):
+    with pytest.raises(UserError, match="pass --field=choice= if there are only dialogues"):
         load_with_bare(tmp_path / "a.jsonl", "train")
 
 

@@ -31,8 +31,8 @@ def evaluate_on_two(run, data, output):
     return len(ours)
 
 
-def test_two_processes_score_a_file_of_one_question(tiny_run, sample, tmp_path):
-    data = helpers.write_dream(tmp_path / "one.json", sample[:1])
+def test_two_processes_score_a_split_of_one_question(tiny_run, sample, tmp_path):
+    data = helpers.write_dream(tmp_path / "data/test.json", sample[:1]).parent
     assert evaluate_on_two(tiny_run, data, tmp_path / "out") == 1
 
 

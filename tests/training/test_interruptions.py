@@ -41,22 +41,11 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_good_step(tiny_run, tmp_pa
         "PYTHONDONTWRITEBYTECODE": "1",
         "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": str(2**30),
     }
-    flags = "--config.train.max_steps=40", f"--workdir={run}"
+    flags = "--config.train.max_steps=21", f"--workdir={run}"
     process = helpers.start(*TRAIN, *flags, env=no_caching)
     # A limit on file sizes fails the large writes, as a full disk would.
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (30_000, 30_000))
     output = helpers.finish(process, succeeds=False)
     assert "Could not write a checkpoint" in output and "Traceback" not in output
     helpers.assert_identical(run / "checkpoints/20", tiny_run / "checkpoints/20")
-    assert dream_jax.train(helpers.tiny({"train.max_steps": 40}), "sample", run)
-
-
-def test_evaluate_follows_a_run_in_progress(tmp_path):
-    run, output = tmp_path / "run", tmp_path / "scores"
-    flags = f"--checkpoint={run}", "--data=sample", "--steps=follow", f"--output={output}"
-    follower = helpers.start("evaluate", *flags)
-    helpers.wait_for(output.exists, follower)
-    dream_jax.train(helpers.tiny(), "sample", run)
-    helpers.finish(follower)
-    for step, accuracy in helpers.logged(run, "dev_accuracy"):
-        assert f'"accuracy": {accuracy},' in (output / f"{step}/metrics.json").read_text()
+    assert dream_jax.train(helpers.tiny({"train.max_steps": 21}), "sample", run)

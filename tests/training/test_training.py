@@ -58,11 +58,11 @@ def test_a_variant_builds_its_model_and_its_batches(name, sample, knowledge):
 @pytest.mark.parametrize("name", sorted(set(config_names()) - set(VARIANTS)))
 def test_every_other_config_trains_at_a_tiny_size(name, sample, knowledge, tmp_path):
     config, data = shrunk(name, knowledge), helpers.write_dream(tmp_path / "data.json", sample[:2])
-    assert dream_jax.train(config, data, tmp_path / "run")
-    metrics = dream_jax.evaluate(dream_jax.load(tmp_path / "run"), data).metrics
+    assert dream_jax.train(config, data, tmp_path / name)
+    metrics = dream_jax.evaluate(dream_jax.load(tmp_path / name), data).metrics
     assert (metrics["name"], metrics["count"]) == (name, 2)
     if isinstance(kind_of(config), Neural):
-        assert [step for step, _ in helpers.logged(tmp_path / "run", "loss")] == [1, 2, 3]
+        assert [step for step, _ in helpers.logged(tmp_path / name, "loss")] == [1, 2, 3]
 
 
 def test_lists_of_questions_train_and_resume_as_their_files_do(sample, tiny_run, run_copy):
