@@ -49,3 +49,14 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_good_step(tiny_run, tmp_pa
     assert "Could not write a checkpoint" in output and "Traceback" not in output
     helpers.assert_identical(run / "checkpoints/20", tiny_run / "checkpoints/20")
     assert dream_jax.train(helpers.tiny({"train.max_steps": 21}), "sample", run)
+
+
+def test_evaluate_follows_a_run_in_progress(tmp_path):
+    run, output = tmp_path / "run", tmp_path / "scores"
+    flags = f"--checkpoint={run}", "--data=sample", "--steps=follow", f"--output={output}"
+    follower = helpers.start("evaluate", *flags)
+    helpers.wait_for(output.exists, follower)
+    dream_jax.train(helpers.tiny(), "sample", run)
+    helpers.finish(follower)
+    for step, accuracy in helpers.logged(run, "dev_accuracy"):
+        assert f'"accuracy": {accuracy},' in (output / f"{step}/metrics.json").read_text()
