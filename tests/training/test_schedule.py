@@ -34,7 +34,7 @@ def test_epochs_that_differ_resume_alike_and_encode_only_the_one_in_hand(sample,
     def batches(steps):
         return [
             (number, epochs, examples.arrays(plan.rows, plan.length)["token"].tobytes())
-            for number, examples, plan, epochs in steps
+            for number, examples, plan, epochs, _ in steps
         ]
 
     whole = batches(Schedule(learner, data).steps(0))
