@@ -31,7 +31,6 @@ from tests import helpers
 
 _SETTINGS = {
     "train.schedule_steps": 10_000,  # So that the run may end at any step up to this one.
-    "train.max_steps": 10_000,
     "train.checkpoint_every": 3,
     "train.eval_questions": 4,
 }
@@ -118,7 +117,7 @@ def soak(folder: Path, kills: int, flags: Sequence[str] = (), processes: int = 1
     unbroken, broken = folder / "unbroken", folder / "broken"
     killed = during_saves = 0
     for kill in range(kills):
-        with _training(broken, flags, processes) as trainers:
+        with _training(broken, [*flags, "--config.train.max_steps=10000"], processes) as trainers:
             _wait_for_moment(kill, broken, trainers)
             (victim := trainers[kill % processes]).kill()
             for trainer in trainers:
