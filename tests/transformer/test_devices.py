@@ -47,7 +47,9 @@ LORA = helpers.LLAMA_LORA | {"model.dropout": 0}
 )
 def test_the_kernel_is_chosen_by_the_device(device, settings, head_size, is_fused, reason):
     config = ModelConfig(**{"dtype": "bfloat16"} | settings)
-    arch = SimpleNamespace(head_size=head_size, forward_dtype=str)
+    arch = SimpleNamespace(
+        by_layer=lambda: [SimpleNamespace(head_size=head_size)], forward_dtype=str
+    )
     chosen, why = ops.choose(config, device, arch)
     assert (bool(chosen.kernel), reason in why, bool(why)) == (is_fused, True, bool(reason))
     if reason:
