@@ -35,7 +35,8 @@ from dream_jax.transformer.network import Network
 
 _FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
 # Steps x (tokens on a device + width) x width, past which unrolled layers make the shorter job.
-_REPAYS_UNROLLING = {"cpu": 1e9, "accelerator": 2e10}
+# A scanned step takes about 8% longer on two CPU cores, and 20% by the model of an H100.
+_REPAYS_UNROLLING = {"cpu": 2e8, "accelerator": 2e10}
 
 
 class ChoiceLearner(Parameters):
