@@ -42,7 +42,6 @@ def measure(part: str, arguments: argparse.Namespace) -> dict[str, Any]:
         return {"ask": ask.compare("cpu", backbone, dream_jax.load_questions(data, "dev"), rounds)}
     if part == "memory":
         short = backbone | {"train.max_steps": max(rounds, 2), "train.eval_questions": 1}
-        short["train.schedule_steps"] = 270  # The whole run's, by which its layers are unrolled.
         return {"memory": train_command.measure("overnight", short, data, arguments.tree)}
     if part == "precision":
         from benchmarks import precision  # It brings PyTorch into this process.

@@ -34,6 +34,7 @@ from dream_jax.transformer.adapters import adapter_of
 from dream_jax.transformer.network import Network
 
 _FEWEST_SCANNED = 4  # Layers. Fewer compile no faster in a scan.
+_MOST_SCANNED_ON_A_CPU = 10**9  # Parameters. A scan takes a 1.7B model past 13 GiB.
 # Steps x (tokens on a device + width) x width, past which unrolled layers make the shorter job.
 # A scanned step takes about 8% longer on two CPU cores, and 20% by the model of an H100.
 _REPAYS_UNROLLING = {"cpu": 2e8, "accelerator": 2e10}
@@ -91,6 +92,8 @@ class ChoiceLearner(Parameters):
             copied = steps * (train.rows * train.row_length / row_devices + arch.width) * arch.width
             limit = _REPAYS_UNROLLING["cpu" if self._platform == "cpu" else "accelerator"]
             scans = arch.layers >= _FEWEST_SCANNED and copied < limit
+            if self._platform == "cpu":
+                scans &= sum(map(math.prod, self.shapes.values())) < _MOST_SCANNED_ON_A_CPU
         return list(filter(stacks.is_stack, self._stacked.shapes)) if scans else []
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
