@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dream_jax.choice.packing import pack
+from dream_jax.choice.packing import PackedTrees, pack
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.prompting.truncation import TurnIndex
@@ -97,3 +97,19 @@ def test_a_turns_relevance_is_its_sliding_window_score_and_half_of_its_neighbour
     own = [0, *((window(turn, a) + window(turn, b)) / 2 for turn in turns), 0]
     expected = [own[n] + (own[n - 1] + own[n + 1]) / 2 for n in range(1, len(turns) + 1)]
     assert TurnIndex(question.dialogue).relevance(question) == pytest.approx(expected)
+
+
+def test_an_accelerator_gets_fewer_shapes_with_the_same_questions():
+    prompter = helpers.make_engine(helpers.tiny()).learner.prompter
+    asked = [
+        helpers.questions(["M:" + " a" * words], ("Hm?", "A", "B"), name=str(n))[0]
+        for n, words in enumerate([90] * 60 + [200, 300])
+    ]
+    usual, few = (PackedTrees(prompter, asked, few_shapes) for few_shapes in (False, True))
+    before, after = (each.plan(2, 128, np.random.default_rng(0)) for each in (usual, few))
+    assert {plan.length for plan in before} == {128, 256, 384}
+    assert {plan.length for plan in after} == {128, 384}
+    assert [plan.rows for plan in after] == [plan.rows for plan in before]
+    scored = few.plan(2, 128, None)
+    assert {(plan.size, plan.length) for plan in scored} == {(1, 384)}
+    assert sorted(n for plan in scored for row in plan.rows for n in row) == list(range(62))
