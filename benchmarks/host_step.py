@@ -22,7 +22,7 @@ import dream_jax
 from dream_jax.storage import hub
 from dream_jax.training import runtime
 from dream_jax.training.engine import Engine
-from dream_jax.training.progress import Watch
+from dream_jax.training.watch import Watch
 
 _WARM_STEPS, _STEPS = 200, 1000
 _LOGGED = ("loss", "option_loss", "lm_loss", "accuracy", "asked", "questions", "gradient_norm")

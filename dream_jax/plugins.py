@@ -27,13 +27,13 @@ class Plugin:
     objectives: Mapping[str, Any] = field(default_factory=dict)  # training/objectives.py
     optimizers: Mapping[str, Any] = field(default_factory=dict)  # training/optimizer.py
     adapters: Mapping[str, Any] = field(default_factory=dict)  # transformer/adapters.py
-    inputs: Mapping[str, Any] = field(default_factory=dict)  # prompting/inputs.py
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # prompting/marks.py
     heads: Mapping[str, Any] = field(default_factory=dict)  # choice/heads.py
     prompts: Mapping[str, Any] = field(default_factory=dict)  # prompting/prompts.py
     fields: Mapping[str, Any] = field(default_factory=dict)  # prompting/marks.py
     families: Mapping[str, Any] = field(default_factory=dict)  # decoder/families.py
     systems: Mapping[str, Any] = field(default_factory=dict)  # systems.py
-    watchers: Sequence[Callable[..., Any]] = ()  # training/progress.py
+    watchers: Sequence[Callable[..., Any]] = ()  # training/watch.py
     callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # Given each line of a run's log.
 
     @property

@@ -71,6 +71,14 @@ def test_the_network_knows_no_task_and_prompting_needs_no_jax():
     subprocess.run([sys.executable, "-c", check], cwd=helpers.ROOT, check=True)
 
 
+def test_scoring_a_rule_waits_for_no_library_that_only_training_needs():
+    check = (
+        "import sys, dream_jax.workflows.evaluate\n"
+        "assert not {'flax', 'orbax', 'tensorboardX', 'lightgbm'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", check], cwd=helpers.ROOT, check=True)
+
+
 def test_no_import_runs_in_a_circle():
     """Imports inside functions count too."""
     paths = {}

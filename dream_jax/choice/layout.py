@@ -1,10 +1,9 @@
 """Lays trees out in rows, depth first, as the arrays that the model reads.
 
-Python only lists the chains of tokens. NumPy then fills each array for the whole batch at once.
+A prefix, trunk, question or option is a chain, in which each token is the parent of the next.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,86 +24,6 @@ FIELDS = {
 }
 
 
-class _Chain(NamedTuple):
-    """A prefix, trunk, question or option. Within one, each token is the parent of the next."""
-
-    row: int
-    start: int
-    size: int
-    part: int
-    position: int  # Its first token's, as is the parent.
-    parent: int
-    end: int
-    question: int = -1
-    target: float = 0
-    option_weight: float = 0
-
-
-_CHAIN = np.dtype(list(_Chain.__annotations__.items()))
-
-
-class _Listing:
-    """A batch's chains, tokens and marks, in the order of their places."""
-
-    def __init__(self, fields: int):
-        self.chains: list[_Chain] = []
-        self.tokens: list[int] = []
-        self.marks: list[list[float]] = [[] for _ in range(fields)]
-        self.paths: list[int] = []  # For each option, the numbers of the four chains that it reads.
-        self.shares: list[float] = []  # For each option, one token's share of the loss.
-
-    def add_row(self, row: int, trees: Sequence[Tree]) -> None:
-        at = 0
-
-        def chain(
-            part: str, tokens: Sequence[int], position: int, parent: int, end: int, **scoring: Any
-        ) -> int:
-            """Returns the chain's number."""
-            nonlocal at
-            self.tokens += tokens
-            place = PARTS.index(part)
-            self.chains.append(
-                _Chain(row, at, len(tokens), place, position, parent, end, **scoring)
-            )
-            at += len(tokens)
-            return len(self.chains) - 1
-
-        opening = trees[0].trunk.prefix
-        prefix = chain("opening", opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
-        self._mark([[0] * len(opening)] * len(self.marks))
-        for tree in trees:
-            spoken = tree.trunk.tokens
-            trunk = chain("dialogue", spoken, len(opening), len(opening) - 1, at + tree.size)
-            depth = len(opening) + len(spoken)
-            tip = at - 1 if spoken else len(opening) - 1
-            self._mark(tree.trunk.marks)
-            for branch in tree.branches:
-                start, asked = at, len(branch.tokens)
-                question = chain("question", branch.tokens, depth, tip, at + branch.size)
-                self._mark(branch.marks)
-                if not branch.options:
-                    self.paths += prefix, trunk, question, question  # Which is empty.
-                    self.shares.append(1 / max(1, depth - 1))
-                for n, ids in enumerate(branch.options):
-                    option = chain(
-                        "option",
-                        ids,
-                        position=depth + asked,
-                        parent=start + asked - 1,
-                        end=at + len(ids),
-                        question=start,
-                        target=branch.targets[n],
-                        option_weight=branch.option_weights[n],
-                    )
-                    self.paths += prefix, trunk, question, option
-                    predicted = depth + asked + len(ids) - 1  # The whole sequence but its root.
-                    self.shares.append(1 / (len(branch.options) * predicted))
-
-    def _mark(self, fields: Sequence[Sequence[float]]) -> None:
-        for marks, values in zip(self.marks, fields, strict=True):
-            marks += values
-
-
 def lay_out(
     rows: Sequence[Sequence[Tree]],
     length: int,
@@ -116,44 +35,62 @@ def lay_out(
     fields = {name: np.full((len(rows), length), value) for name, value in padding.items()}
     fields["parent"][:] = fields["first"][:] = np.arange(length)
     fields["end"][:] = np.arange(length) + 1
-    listing = _Listing(len(marked))
     for n, trees in enumerate(rows):
         if trees:
-            listing.add_row(n, trees)
-    if not listing.chains:
-        return fields
-
-    chains = np.fromiter(listing.chains, _CHAIN).view(np.recarray)
-    row, start, size = chains.row, chains.start, chains["size"]
-    weight = np.zeros(len(chains), np.float32)
-    np.add.at(weight, listing.paths, np.repeat(listing.shares, 4))
-    is_real = np.arange(length) < np.bincount(row, size, len(rows))[:, None]
-    column = fields["parent"][is_real]
-    values = {
-        "token": np.fromiter(listing.tokens, np.int32),
-        "part": np.repeat(chains.part, size),
-        "position": column + np.repeat(chains.position - start, size),
-        "end": np.repeat(chains.end, size),
-        "parent": column - 1,
-        "weight": np.repeat(weight, size),
-        "option_weight": np.repeat(chains.option_weight, size),
-    }
-    for name, marks in zip(marked, listing.marks, strict=True):
-        values[name] = np.fromiter(marks, fields[name].dtype)
-    for name, value in values.items():
-        fields[name][is_real] = value
-    held = size > 0
-    first, last = (row[held], start[held]), (row[held], (start + size - 1)[held])
-    fields["parent"][first] = np.where(chains.position > 0, chains.parent, start)[held]
-    fields["question"][last] = chains.question[held]
-    fields["target"][last] = chains.target[held]
-    fields["weight"][fields["position"] == 0] = 0
-    if not causal:  # A piece sees all of itself. An option opens with its own first token.
-        fields["first"][is_real] = np.repeat(start, size)
-        is_leaf = (chains.part == PARTS.index("option")) & (chains.position > 0)
-        fields["position"][is_real] -= np.repeat(is_leaf, size)
-        fields["position"][row[is_leaf], start[is_leaf]] = 0
+            _fill({name: x[n] for name, x in fields.items()}, trees, list(marked), causal)
+    fields["weight"][fields["parent"] == np.arange(length)] = 0  # Nothing predicts a root.
     return fields
+
+
+def _fill(
+    row: dict[str, np.ndarray], trees: Sequence[Tree], marked: list[str], causal: bool
+) -> None:
+    at = 0
+
+    def chain(part: str, tokens: Sequence[int], depth: int, parent: int, end: int) -> slice:
+        nonlocal at
+        own = slice(at, at + len(tokens))
+        if tokens:
+            row["token"][own] = tokens
+            row["part"][own] = PARTS.index(part)
+            row["position"][own] = np.arange(depth, depth + len(tokens))
+            row["end"][own] = end
+            row["parent"][own] -= 1
+            row["parent"][at] = parent if depth else at
+            if not causal:  # A piece sees all of itself.
+                row["first"][own] = at
+        at = own.stop
+        return own
+
+    def mark(start: int, marks: Sequence[Sequence[float]]) -> None:
+        for name, values in zip(marked, marks, strict=True):
+            row[name][start:at] = values
+
+    opening = trees[0].trunk.prefix
+    prefix = chain("opening", opening, 0, 0, len(opening) + sum(tree.size for tree in trees))
+    for tree in trees:
+        trunk = chain("dialogue", tree.trunk.tokens, prefix.stop, prefix.stop - 1, at + tree.size)
+        mark(trunk.start, tree.trunk.marks)
+        depth = len(opening) + len(tree.trunk.tokens)
+        tip = (trunk if tree.trunk.tokens else prefix).stop - 1
+        for branch in tree.branches:
+            question = chain("question", branch.tokens, depth, tip, at + branch.size)
+            fork = depth + len(branch.tokens)
+            shared = 0.0 if branch.options else 1 / max(1, depth - 1)  # Of the loss, by token.
+            for n, ids in enumerate(branch.options):
+                option = chain("option", ids, fork, question.stop - 1, at + len(ids))
+                share = 1 / (len(branch.options) * (fork + len(ids) - 1))
+                shared += share
+                row["weight"][option] = share
+                row["option_weight"][option] = branch.option_weights[n]
+                row["question"][at - 1] = question.start
+                row["target"][at - 1] = branch.targets[n]
+                if fork and not causal:  # It opens with a classification token of its own.
+                    row["position"][option] -= 1
+                    row["position"][option.start] = 0
+            for above in (prefix, trunk, question):
+                row["weight"][above] += shared
+            mark(question.start, branch.marks)
 
 
 def option_columns(tree: Tree, start: int) -> Iterator[tuple[Branch, list[int]]]:

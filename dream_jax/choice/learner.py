@@ -16,7 +16,6 @@ from dream_jax.choice.losses import weighted_terms
 from dream_jax.choice.outputs import Outputs, spans_of
 from dream_jax.choice.packing import PackedTrees
 from dream_jax.choice.parameters import Parameters, refuse_repeats
-from dream_jax.choice.useful_work import useful_work
 from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.decoder.vocabulary import token_log_probs
@@ -24,8 +23,8 @@ from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
 from dream_jax.nn import placement, stacks
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Pass
-from dream_jax.nn.parameters import Blueprint, Params
+from dream_jax.nn.learner import Batch, Params, Pass
+from dream_jax.nn.parameters import Blueprint
 from dream_jax.prompting.marks import token_fields
 from dream_jax.prompting.prompter import PairPrompter, Prompter
 from dream_jax.prompting.trees import PARTS
@@ -59,7 +58,9 @@ class ChoiceLearner(Parameters):
         self._network = functools.partial(
             Network, arch, model, self.prompter.added_tokens, self.ops, self.adapter
         )
-        self.blueprint = Blueprint(self._network)
+        self._stacked = Blueprint(functools.partial(self._network, stacked=True))
+        stacked = self._stacked.shapes.items()
+        self.network_shapes = {x: shape for name, shape in stacked for x in stacks.members(name)}
         self.fields, self.heads = token_fields(config), heads_of(config, self.pooler)
         self.terms = weighted_terms(config)
         if self.pooler and (self._scores_log_probs or self._loses_log_probs):
@@ -81,8 +82,9 @@ class ChoiceLearner(Parameters):
         return self.backbone.to_json()
 
     @functools.cached_property
-    def _stacked(self) -> Blueprint:
-        return Blueprint(functools.partial(self._network, stacked=True))
+    def blueprint(self) -> Blueprint:
+        """With a block for each layer, which takes a while to build."""
+        return Blueprint(self._network)
 
     def stacks(self, steps: int, row_devices: int) -> list[str]:
         """A scan compiles one layer for all, but each step then copies weights and activations."""
@@ -186,7 +188,3 @@ class ChoiceLearner(Parameters):
     def denominator(self, batch: Batch) -> jax.Array:
         """A text with no questions counts as one."""
         return jnp.maximum(batch["weight"].sum().round().astype(int), 1)
-
-    def work(self, batch: Batch) -> dict[str, jax.Array]:
-        arch = self.backbone.architecture
-        return useful_work(batch, arch, self.config.model, self.shapes, self.frozen)

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Batch, Params
 from dream_jax.prompting.trees import PARTS
 from dream_jax.transformer.spans import Spans
 

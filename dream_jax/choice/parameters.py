@@ -1,9 +1,11 @@
 """The half of the learner that says which parameters there are, which train, and how they start."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,8 +13,7 @@ from dream_jax.choice.backbone import BUILT_IN, Backbone, weights_hash
 from dream_jax.choice.heads import Head
 from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
-from dream_jax.nn.learner import Learner, Values
-from dream_jax.nn.parameters import Blueprint
+from dream_jax.nn.learner import Batch, Learner, Values
 from dream_jax.prompting.marks import TokenField
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.storage import hub
@@ -20,12 +21,10 @@ from dream_jax.transformer import weights
 from dream_jax.transformer.adapters import Adapter
 from dream_jax.transformer.narrow import Int8, narrowed
 
-_TOKEN_TABLES = ("tokens", "untied_output", "layer_tokens")  # Added tokens give these more rows.
-
 
 class Parameters(Learner):
     backbone: Backbone
-    blueprint: Blueprint
+    network_shapes: dict[str, tuple[int, ...]]
     prompter: Prompter
     pooler: Pooler | None
     adapter: Adapter | None
@@ -33,16 +32,16 @@ class Parameters(Learner):
     fields: dict[str, TokenField]
 
     def _declare_parameters(self) -> None:
-        self.frozen = frozenset(filter(self._is_frozen, self.blueprint.shapes))
+        self.frozen = frozenset(filter(self._is_frozen, self.network_shapes))
         self.frozen_from_seed = not self._is_pretrained or self.prompter.added_tokens > 0
         # Frozen tables whose rows for the added tokens still train, as `added_NAME`.
         trains_rows = self.prompter.added_tokens and self.backbone.added_rows_train
         self.grown = sorted(self.frozen & {"tokens", "untied_output"}) if trains_rows else []
         own = list(self._own_values())
-        refuse_repeats([*self.blueprint.shapes, *(name for name, _ in own)])
+        refuse_repeats([*self.network_shapes, *(name for name, _ in own)])
         # Every parameter outside the network, as it starts.
         self.own_values = self.backbone.starting(dict(own), self.config)
-        self.shapes = self.blueprint.shapes | {name: np.shape(value) for name, value in own}
+        self.shapes = self.network_shapes | {name: np.shape(value) for name, value in own}
 
     @property
     def _scores_log_probs(self) -> bool:
@@ -78,7 +77,7 @@ class Parameters(Learner):
                 "config.model.frozen_dtype=int8 needs frozen weights, and all of these train. "
                 "Leave it out, or train with config.model.lora_rank or config.model.frozen_layers."
             )
-        backbone, seed, shapes = self.backbone, self.config.train.seed, self.blueprint.shapes
+        backbone, seed, shapes = self.backbone, self.config.train.seed, self.network_shapes
         wanted, own = set(self.frozen if frozen_only else shapes), dict(self.own_values)
         if wanted and self._is_pretrained:
             model = hub.find_model(backbone.name, backbone.revision)
@@ -109,7 +108,7 @@ class Parameters(Learner):
         if self.pooler or not self.config.model.lora_rank:
             yield from super().trained_values()
             return
-        for name in sorted(self.blueprint.shapes.keys() - self.frozen):  # None is pretrained.
+        for name in sorted(self.network_shapes.keys() - self.frozen):  # None is pretrained.
             yield name, self._new_value(name)
         yield from self.own_values.items()
 
@@ -137,7 +136,7 @@ class Parameters(Learner):
             yield name, value
 
     def stored_dtype(self, name: str) -> np.dtype:
-        is_grown = self.prompter.added_tokens and name in _TOKEN_TABLES
+        is_grown = self.prompter.added_tokens and name in weights.TOKEN_TABLES
         if is_grown or not self._is_pretrained or name in self.own_values or ".lora_" in name:
             return np.dtype(np.float32)
         shape = self.backbone.config
@@ -146,6 +145,28 @@ class Parameters(Learner):
     def held(self, name: str, value: Any) -> Any:
         dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
         return narrowed(name, value, jnp.dtype(dtype), self.config.model.frozen_dtype == "int8")
+
+    def work(self, batch: Batch) -> dict[str, jax.Array]:
+        """As docs/performance.md defines it. Padding and recomputation are not useful."""
+        model, layers = self.config.model, self.backbone.architecture.by_layer()
+        unreached = 0 if self.grown else model.frozen_layers  # By any gradient.
+
+        def per_token(name: str) -> float:
+            is_unreached = name.startswith("blocks.") and int(name.split(".")[1]) < unreached
+            passes = 1 if is_unreached else 2 if name in self.frozen else 3
+            return 2.0 * passes * math.prod(self.shapes[name])
+
+        matrices = [x for x, shape in self.shapes.items() if "blocks." in x and len(shape) == 2]
+        is_real = batch["part"] > 0
+        tokens = is_real.sum(dtype=float)
+        attended = (batch["end"] - batch["first"]).sum(dtype=float, where=is_real)
+        flop = tokens * sum(map(per_token, matrices))
+        widths = [0 if each.memory else each.heads * each.head_size for each in layers]
+        flop += attended * (12 * sum(widths) - 8 * sum(widths[:unreached]))
+        if model.lm_weight or model.score == "likelihood":
+            predicted = batch["weight" if model.lm_weight else "option_weight"] > 0
+            flop += predicted.sum(dtype=float) * per_token("tokens")
+        return {"tokens": tokens, "fill": is_real.mean(), "flop": flop}
 
 
 def refuse_repeats(names: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dream_jax.console import warn
 from dream_jax.errors import UserError
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Params
 from dream_jax.transformer.traits import Architecture
 from dream_jax.transformer.weights import HEAD, Tensors, random_value
 

@@ -1,4 +1,4 @@
-"""Writes a decoder's checkpoint as a Hugging Face folder, with a score.py that needs no JAX.
+"""Writes a transformer's checkpoint as a Hugging Face folder, with a score.py that needs no JAX.
 
 Example:
   dream-jax export --checkpoint=runs/cpu --output=exported

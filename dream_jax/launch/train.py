@@ -5,23 +5,15 @@ Example:
 """
 
 import shlex
-import sys
 
 from absl import flags
 
-from dream_jax.errors import Stopped, UserError
+from dream_jax.errors import UserError
 from dream_jax.launch import cli, data_flags
 
 cli.define_config_flags()
 data_flags.define(split=False)
 flags.DEFINE_string("workdir", None, "The run folder: local, or gs://...")
-flags.DEFINE_integer(
-    "stopped_status",
-    None,
-    "The exit status of a run that a signal has stopped, in place of the usual 143 or 130.",
-    lower_bound=0,
-    upper_bound=255,
-)
 cli.define_cluster_flags()
 FLAGS = flags.FLAGS
 
@@ -40,10 +32,7 @@ def main() -> None:
         raise UserError(
             f"config.train.patience would have no effect: {FLAGS.data} has no dev questions."
         )
-    try:
-        Runner().train(Job(config, FLAGS.data, run=Run(FLAGS.workdir)))
-    except Stopped as stopped:
-        sys.exit(stopped.args[0] if FLAGS.stopped_status is None else FLAGS.stopped_status)
+    Runner().train(Job(config, FLAGS.data, run=Run(FLAGS.workdir)))
     plugins = [f"--plugin={file}" for file in FLAGS.plugin]
     # Its accuracy on what it has trained on would say nothing.
     data = FLAGS.data if "dev" in available_splits(FLAGS.data) else "NEW_QUESTIONS"

@@ -12,9 +12,9 @@ from dream_jax.data.types import Question
 from dream_jax.errors import UserError
 from dream_jax.nn.batches import Examples
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.parameters import Params
 
 Batch = dict[str, jax.Array]
+Params = dict[str, jax.Array]  # By dotted name.
 Values = Iterable[tuple[str, np.ndarray]]  # Parameters on the host, one at a time, by name.
 
 

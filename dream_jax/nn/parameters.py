@@ -7,11 +7,11 @@ dict spares each step NNX's walk through the object graph.
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 
-Params = dict[str, jax.Array]
+from dream_jax.nn.learner import Params
+
 Module = TypeVar("Module", bound=nnx.Module)
 
 

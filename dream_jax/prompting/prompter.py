@@ -22,11 +22,9 @@ Rows = Sequence[Sequence]  # Some tokens, and then their values of each field an
 class Prompter:
     def __init__(self, backbone: TextModel, config: Settings):
         self.backbone, self.config, self.train = backbone, config.model, config.train
-        prompt, arch, tokenizer = (
-            prompts.prompt_of(config),
-            backbone.architecture,
-            backbone.tokenizer,
-        )
+        prompt = prompts.prompt_of(config)
+        arch = backbone.architecture
+        tokenizer = backbone.tokenizer
         tokenizer.encode_special_tokens = True  # Text that spells one stays text.
         tokenizer.no_truncation()
         tokenizer.no_padding()

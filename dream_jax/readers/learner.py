@@ -13,8 +13,8 @@ from dream_jax.config import Config
 from dream_jax.data.types import Question
 from dream_jax.knowledge import vectors
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner
-from dream_jax.nn.parameters import Blueprint, Params, flat_parameters
+from dream_jax.nn.learner import Batch, Learner, Params
+from dream_jax.nn.parameters import Blueprint, flat_parameters
 from dream_jax.readers.examples import WordExamples
 from dream_jax.readers.models import MODELS, AttentiveReader, CoMatching
 

@@ -44,10 +44,8 @@ def write_report(
     for (data, split), questions in zip(sets, loaded, strict=True):
         sources.require_answers(questions, data, "A report needs every answer.")
         key = data_hash(questions)
-        titles[key], splits[key] = (
-            f"{data} {split}" if sources.available_splits(data) else data,
-            split,
-        )
+        titles[key] = f"{data} {split}" if sources.available_splits(data) else data
+        splits[key] = split
     for key, systems in lineups(folders, splits).items():
         if not systems:
             raise UserError(f"None of --predictions was scored on {titles[key]}. Evaluate some.")

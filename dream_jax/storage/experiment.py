@@ -75,5 +75,10 @@ def differences(
     return {name: phrase for name, phrase in found.items() if name not in ignoring}
 
 
+def setting_of(config: Config) -> dict[str, Any]:
+    """What runs share that differ only in their seed and rate."""
+    return flatten(config) | dict.fromkeys(["name", SEED, "train.learning_rate"])
+
+
 def content(key: str) -> str:
     return f"content of {key}"

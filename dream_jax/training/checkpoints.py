@@ -18,8 +18,7 @@ from etils import epath
 from dream_jax.console import warn
 from dream_jax.errors import DamagedError, UserError
 from dream_jax.nn import stacks
-from dream_jax.nn.learner import Learner
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Learner, Params
 from dream_jax.storage import files, locking, runs
 from dream_jax.storage.experiment import Experiment
 from dream_jax.training import distributed

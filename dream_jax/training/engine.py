@@ -19,8 +19,7 @@ from dream_jax.errors import DivergedError
 from dream_jax.nn import stacks
 from dream_jax.nn.batches import BatchPlan, Examples
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Batch, Learner, Params
 from dream_jax.nn.placement import ROW_AXES
 from dream_jax.training import sharding
 from dream_jax.training.chips import compiler_options

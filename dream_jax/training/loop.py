@@ -18,12 +18,13 @@ from dream_jax.training import distributed, runtime
 from dream_jax.training.checkpoints import Saver, set_aside_after
 from dream_jax.training.distributed import is_leader, say
 from dream_jax.training.optimizer import learning_rate
-from dream_jax.training.progress import MetricsLog, Progress, Watch, profiling
+from dream_jax.training.progress import MetricsLog, Progress, profiling
 from dream_jax.training.schedule import Schedule, Step
 from dream_jax.training.sharding import row_devices
 from dream_jax.training.spare import Spare, working
 from dream_jax.training.start import Start
 from dream_jax.training.validation import Baseline, Validator, out_of_patience
+from dream_jax.training.watch import Watch
 
 
 class Trainer:
@@ -43,7 +44,7 @@ class Trainer:
         if config.train.deterministic:
             runtime.check_deterministic()
         start = Start(kind, config, run, data.train)
-        self.schedule = Schedule(start.learner, data)
+        self.schedule = Schedule(start.learner, data, spare.encoded(start.learner, data.epoch(0)))
         self.total, self.horizon = self.schedule.total, self.schedule.horizon
         if self.total < start.step:
             raise UserError(

@@ -9,8 +9,7 @@ from dream_jax.config import Config
 from dream_jax.errors import unknown_name
 from dream_jax.nn import stacks
 from dream_jax.nn.dropout import Dropout
-from dream_jax.nn.learner import Batch, Learner, Pass
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Batch, Learner, Params, Pass
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import optax
 from dream_jax.config import Config, TrainConfig
 from dream_jax.errors import unknown_name
 from dream_jax.nn import stacks
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Params
 
 _BLOCK = 4096
 

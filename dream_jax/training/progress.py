@@ -1,7 +1,6 @@
 """Takes each step's figures to the run's logs, the progress bar and any watchers."""
 
 import contextlib
-import copy
 import json
 import math
 import socket
@@ -9,7 +8,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,13 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 from tqdm import tqdm
 
-from dream_jax import plugins
-from dream_jax.config import Config, flatten
 from dream_jax.console import warn
 from dream_jax.errors import DivergedError, UserError
 from dream_jax.storage import files, logs
 from dream_jax.storage.runs import Run
 from dream_jax.training.chips import CHIPS
 from dream_jax.training.distributed import is_leader, say, together
+from dream_jax.training.watch import Watch
 
 _ON_THE_BAR = {"loss": "loss {:.3f}", "tokens_per_second": "{:,.0f} tokens/s", "mfu": "{:.0%} MFU"}
 
@@ -83,45 +81,6 @@ class MetricsLog:
         with contextlib.ExitStack() as stack:
             for log in self._logs:
                 stack.callback(log.close)
-
-
-class Watch:
-    """Tells plug-ins' watchers of a job, `train` or `evaluate`. Their errors never reach it."""
-
-    def __init__(self, job: str, config: Config, folder: object = None):
-        self._warned: set[str] = set()
-        named = [each.plugin for each in plugins.named(config.plugins)] if is_leader() else []
-        about = job, flatten(config), str(folder) if folder else None
-        started = (self._call(watcher, *about) for each in named for watcher in each.watchers)
-        self._watchers = [each for each in started if each is not None]
-        self._callbacks = [x for each in named for x in each.callbacks if job == "train"]
-
-    def __enter__(self) -> "Watch":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        early = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-        self._tell("end", early if error else "finished")
-
-    def record(self, values: Mapping[str, Any]) -> None:
-        self._tell("record", values)
-        for callback in self._callbacks:
-            self._call(callback, values)
-
-    def _tell(self, method: str, news: object) -> None:
-        for watcher in self._watchers:
-            self._call(lambda x, to=watcher: getattr(to, method)(x), news)
-
-    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """A service may come back, so a watcher that has failed still gets what follows."""
-        try:
-            return function(*copy.deepcopy(arguments))
-        except (Exception, SystemExit) as error:
-            if (kind := type(error).__name__) not in self._warned:
-                self._warned.add(kind)
-                cause = plugins.users_line(error) or f"{kind}: {error}"
-                warn(f"A watcher failed, and the work goes on. {cause}")
-            return None
 
 
 def speed(mesh: Mesh, seconds: float, tokens: float, flop: float) -> dict[str, float]:

@@ -28,9 +28,10 @@ class Schedule:
     repeats its first. Batches come in random order, so that favours no set.
     """
 
-    def __init__(self, learner: Learner, data: TrainingData):
+    def __init__(self, learner: Learner, data: TrainingData, first: Examples | None = None):
+        """`first` is epoch 0, if that is encoded already."""
         self._learner, self._data, self._config = learner, data, learner.config.train
-        self.examples = learner.encode(data.epoch(0))
+        self.examples = first or learner.encode(data.epoch(0))
         self.total = self._config.max_steps or sum(map(self._length, range(self._config.epochs)))
         self.horizon = self._config.schedule_steps or self.total  # Of the learning rate.
         if self.total > self.horizon and self._config.schedule != "constant":
@@ -71,6 +72,6 @@ class Schedule:
                     if done < before + n <= self.total:
                         every = self._config.eval_every
                         is_due = (before + n) % every == 0 if every else n == length
-                        evaluates = is_due or before + n == self.total
+                        evaluates = every >= 0 and (is_due or before + n == self.total)
                         yield Step(before + n, examples, plan, epoch + n / length, evaluates)
             epoch, before = epoch + 1, before + length

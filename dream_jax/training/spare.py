@@ -1,13 +1,14 @@
-"""Keeps one job's frozen weights and compiled programs for the next job that can use them."""
+"""Keeps one job's tokens, frozen weights and compiled programs for a next that can use them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dream_jax.config import MeshConfig
-from dream_jax.nn.learner import Learner
-from dream_jax.nn.parameters import Params
-from dream_jax.storage.experiment import Experiment
+from dream_jax.data.types import Question
+from dream_jax.nn.batches import Examples
+from dream_jax.nn.learner import Learner, Params
+from dream_jax.storage.experiment import Experiment, setting_of
 from dream_jax.training.chips import out_of_memory_explained
 from dream_jax.training.engine import Engine
 
@@ -23,6 +24,14 @@ class Spare:
         self._weights_for: Any = None
         self._programs_for: Any = None
         self._frozen: Params | None = None
+        self._encoded: tuple[object, Examples] | None = None
+
+    def encoded(self, learner: Learner, questions: Sequence[Question]) -> Examples:
+        """A plug-in's prompt or marks may draw on the seed, so those are made anew."""
+        key = questions, learner.to_json(), setting_of(learner.config)
+        if not self._encoded or self._encoded[0] != key or learner.config.plugins:
+            self._encoded = key, learner.encode(questions)
+        return self._encoded[1]
 
     def engine_for(
         self, learner: Learner, steps: int = 0, mesh: MeshConfig | None = None

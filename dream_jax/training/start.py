@@ -11,8 +11,7 @@ from dream_jax.console import warn
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.types import Question
 from dream_jax.errors import DamagedError, UserError
-from dream_jax.nn.learner import Neural
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Neural, Params
 from dream_jax.storage import runs
 from dream_jax.storage.experiment import SEED, Experiment, differences
 from dream_jax.training import checkpoints

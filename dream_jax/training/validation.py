@@ -11,7 +11,7 @@ from dream_jax.config import TrainConfig
 from dream_jax.data.mixtures import TrainingData
 from dream_jax.data.option_order import averaged, rotations
 from dream_jax.data.types import Answer, Question, accuracy
-from dream_jax.nn.parameters import Params
+from dream_jax.nn.learner import Params
 from dream_jax.training.engine import Engine
 
 Baseline = Callable[[Sequence[Question]], list[Answer]]

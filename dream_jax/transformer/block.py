@@ -106,9 +106,7 @@ class Mlp(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(
-        self, arch: Architecture, config: ModelConfig, layer: int, ops: Ops, adapter: Adapter | None
-    ):
+    def __init__(self, arch: Architecture, config: ModelConfig, ops: Ops, adapter: Adapter | None):
         """`arch` is this layer's own."""
 
         def norm(is_there: object = True) -> Norm | None:
@@ -116,8 +114,7 @@ class Block(nnx.Module):
 
         self.attention = None if arch.memory else Attention(arch, config, ops)
         self.delta: Any = Delta(arch, arch.memory, ops) if arch.memory else None
-        is_normed = layer == 0 and arch.embedding_norm and arch.norm_placement == "before"
-        self.attention_norm = norm(not is_normed)
+        self.attention_norm = norm(not arch.embedding_norm)
         self.attention_output_norm = norm(arch.norm_placement == "both")
         self.mlp = Mlp(arch, arch.mlp_width, has_gate=arch.gated_mlp, has_up=True, ops=ops)
         self.mlp_norm = norm()
@@ -128,7 +125,7 @@ class Block(nnx.Module):
         self.gain = parameter(1) if arch.block_gain else None
         self.placement, self.rate = arch.norm_placement, config.dropout
         self.dtype = arch.forward_dtype(config.dtype)
-        if adapter and layer >= config.frozen_layers:
+        if adapter:
             for path, module in list(nnx.iter_modules(self)):
                 if isinstance(module, Linear):
                     module.adapt(adapter, ".".join(map(str, path)))

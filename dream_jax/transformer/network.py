@@ -1,6 +1,7 @@
 """One Flax transformer for every family: its embeddings, its blocks and its final norm."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -36,10 +37,6 @@ def _apply_block(graph: nnx.GraphDef, state: nnx.State, *inputs: object) -> Stre
     return nnx.merge(graph, state)(*inputs)
 
 
-def _kind(block: Block) -> tuple:
-    return nnx.graphdef(block), [x.shape for x in jax.tree.leaves(nnx.state(block))]
-
-
 def _look_up(table_VD: jax.Array, id_BT: jax.Array) -> jax.Array:
     """Tables are divided by width and batches by row. XLA has to be shown the way between them."""
     found_BTD = pin(table_VD[id_BT], "data", None, ("fsdp", "tensor"))
@@ -68,12 +65,14 @@ class Network(nnx.Module):
             self.layer_tokens = parameter(V, arch.layers * arch.own_width)
             self.layer_map = Linear(D, arch.layers * arch.own_width, False, WIDENS, ops)
             self.layer_norm = Norm(arch.own_width, arch, ops)
-        blocks = [Block(own, config, n, ops, adapter) for n, own in enumerate(arch.by_layer())]
-        kinds = [_kind(block) if stacked else layer for layer, block in enumerate(blocks)]
+        own = arch.by_layer()
+        kinds = own if stacked else range(arch.layers)
         self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
         self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
-        places = (layers for pattern in self.lower + self.upper for layers in pattern)
-        self.blocks = nnx.Dict({stacks.slice_name(layers): blocks[layers[0]] for layers in places})
+        self.blocks = nnx.Dict()
+        for layers in itertools.chain(*self.lower, *self.upper):
+            adapted = adapter if layers[0] >= config.frozen_layers else None
+            self.blocks[stacks.slice_name(layers)] = Block(own[layers[0]], config, ops, adapted)
         self.final_norm = None if arch.norm_placement == "after_sum" else Norm(D, arch, ops)
         self.untied_output = None if arch.tied else parameter(V, D)
         self.arch, self.dtype = arch, config.dtype

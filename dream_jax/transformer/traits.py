@@ -85,10 +85,12 @@ class Architecture:
 
     def by_layer(self) -> list["Architecture"]:
         """Layers that are alike get equal traits, and so can be compiled as one."""
-        return [
-            replace(self, reaches=(reach,), exceptions=(), **own)
-            for reach, own in zip(self.reaches, self.exceptions or [{}] * self.layers, strict=True)
-        ]
+        pairs = zip(self.reaches, self.exceptions or [{}] * self.layers, strict=True)
+        plain = replace(self, exceptions=(), embedding_norm=False)
+        layers = [replace(plain, reaches=(reach,), **own) for reach, own in pairs]
+        if self.embedding_norm and self.norm_placement == "before":
+            layers[0] = replace(layers[0], embedding_norm=True)
+        return layers
 
     def forward_dtype(self, dtype: Any) -> Any:
         return "float32" if self.fragile else dtype

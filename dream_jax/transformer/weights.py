@@ -16,7 +16,7 @@ Tensors = Iterable[tuple[str, np.ndarray]]
 
 _BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids|.*rotary_emb\.inv_freq")
 _BACKBONES_OWN = re.compile(r"tokens|positions|segments|blocks\..*\.(kernel|bias|scale)")
-_TOKEN_TABLES = ("tokens", "untied_output", "layer_tokens")
+TOKEN_TABLES = ("tokens", "untied_output", "layer_tokens")  # Added tokens give these more rows.
 
 HEAD = "lm_head.weight"
 
@@ -70,11 +70,7 @@ def random_value(
 
 
 def pretrained_values(
-    tensors: Tensors,
-    arch: Architecture,
-    shapes: Shapes,
-    seed: int,
-    model_name: str,
+    tensors: Tensors, arch: Architecture, shapes: Shapes, seed: int, model_name: str
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Converts the tensors one at a time. A missing, unused or misshapen one is an error."""
     sources, added = hugging_face_names(arch, shapes), shapes["tokens"][0] - arch.vocabulary
@@ -90,7 +86,7 @@ def pretrained_values(
         parts, transposed = sources.pop(name)
         *rows, columns = shapes[parts[0]]
         tensor = tensor.T if transposed else tensor
-        if added and parts[0] in _TOKEN_TABLES and len(tensor) + added == rows[0]:
+        if added and parts[0] in TOKEN_TABLES and len(tensor) + added == rows[0]:
             tensor = _with_added_rows(tensor, parts[0], added, seed)
         if tensor.shape != (*rows, columns * len(parts)):
             raise UserError(f"{model_name}: the shape of {full_name} does not match config.json.")

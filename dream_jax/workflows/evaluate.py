@@ -18,7 +18,6 @@ from dream_jax.evaluation.exposure import is_leak
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files, followers, locking, outputs, runs
 from dream_jax.training.distributed import by_leader, gather, is_leader, say, together
-from dream_jax.training.progress import write_events
 from dream_jax.workflows.runner import Job, Runner, claim
 
 POLL_SECONDS = 2.0
@@ -90,6 +89,8 @@ class _Steps:
                     warn(f"The trainer removed step {name} before it could be scored.")
                     continue
                 if self.follower:
+                    from dream_jax.training.progress import write_events  # Slow to import.
+
                     self.follower.tell({name: _dev_figures(step, done[name])})
                     curve = followers.dev_figures(self.run.path).values()
                     with contextlib.suppress(UserError):  # The run may be read-only.

@@ -23,12 +23,12 @@ from dream_jax.errors import UserError
 from dream_jax.evaluation.imported import read_answers
 from dream_jax.evaluation.predictions import Journal, Predictions, claim_output
 from dream_jax.storage import files, runs
-from dream_jax.storage.experiment import SEED, differences
+from dream_jax.storage.experiment import differences, setting_of
 from dream_jax.training.distributed import by_leader, check_same_everywhere, gather, say, together
-from dream_jax.training.progress import Watch
+from dream_jax.training.watch import Watch
 from dream_jax.workflows.dependencies import exposure_of, fingerprint, scored_experiment
 from dream_jax.workflows.train import resumed, resuming_config, train_to_end
-from dream_jax.workflows.training_data import load_training_data
+from dream_jax.workflows.training_data import Loaded, load_training_data
 
 
 class Split(NamedTuple):
@@ -81,7 +81,7 @@ class Runner:
         self._spare: Any = None
         self._system: systems.System | None = None
         self._splits: dict[tuple[files.PathLike, str], Split] = {}
-        self._data_hashes: dict[str, dict[str, str]] = {}
+        self._loaded: tuple[object, Loaded] | None = None
 
     def run(self, jobs: Sequence[Job]) -> list[Predictions]:
         claim(jobs)
@@ -90,7 +90,8 @@ class Runner:
     def train(self, job: Job) -> None:
         """Starts or resumes the job's run, and scores nothing. A signal raises `Stopped`."""
         assert job.run
-        train_to_end(job.config, job.data, job.run, self._make_room(job))
+        spare = self._make_room(job)
+        train_to_end(job.config, job.data, job.run, together(lambda: self.loaded(job)), spare)
 
     def _run(self, job: Job) -> Predictions:
         split, checkpoint = self.split(job.data, job.split), job.checkpoint
@@ -123,19 +124,20 @@ class Runner:
             check_same_everywhere("the data", data_hash(split.questions))
         return self._splits[data, name]
 
-    def data_hashes(self, job: Job) -> dict[str, str]:
-        """Of what it trains on. A search for overlap takes seconds, so seeds and rates share it."""
-        seed = job.config.train.seed if job.config.train.data_share < 1 else 0
-        settings = flatten(job.config) | {"name": "", "train.learning_rate": 0, SEED: seed}
-        if (key := str((job.data, settings))) not in self._data_hashes:
-            self._data_hashes[key] = load_training_data(job.config, job.data)[1]
-        return self._data_hashes[key]
+    def loaded(self, job: Job) -> Loaded:
+        """What it trains on. Reading and searching for overlap take seconds, so jobs share it."""
+        train = job.config.train
+        key = job.data, setting_of(job.config), train.seed if train.data_share < 1 else None
+        if not self._loaded or self._loaded[0] != key:
+            self._loaded = key, load_training_data(job.config, job.data)
+        data, hashes = self._loaded[1]
+        return dataclasses.replace(data, seed=train.seed), hashes
 
     def is_trained(self, job: Job) -> bool:
         """False for a run that `train` would resume or extend. It refuses another experiment."""
         if not job.run or not job.run.has_begun():
             return False
-        now = resumed(job.config, self.data_hashes(job), job.run)
+        now = resumed(job.config, self.loaded(job)[1], job.run)
         return job.run.is_finished() and not differences(job.run.experiment(), now, ["name"])
 
     def _make_room(self, job: Job) -> Any:

@@ -19,27 +19,30 @@ from dream_jax.storage import files, locking, runs
 from dream_jax.storage.experiment import Experiment, content
 from dream_jax.training import distributed
 from dream_jax.training.distributed import by_leader, say, together
-from dream_jax.training.progress import Watch
+from dream_jax.training.watch import Watch
 from dream_jax.workflows.dependencies import experiment_of, exposure_of
-from dream_jax.workflows.training_data import load_training_data, read_teachers
+from dream_jax.workflows.training_data import Loaded, load_training_data, read_teachers
 
 
 def train(config: Config, data: sources.Data, workdir: files.PathLike) -> bool:
     """Starts or resumes the run in `workdir`. Returns false if a signal stopped it early."""
     run, config = runs.Run(workdir), unflatten(flatten(config))  # Checks a hand-made config.
+    config = resuming_config(config, run)
     try:
-        train_to_end(resuming_config(config, run), data, run)
+        train_to_end(config, data, run, together(lambda: load_training_data(config, data)))
     except Stopped:
         return False
     return True
 
 
-def train_to_end(config: Config, data: sources.Data, run: runs.Run, spare: Any = None) -> None:
+def train_to_end(
+    config: Config, data: sources.Data, run: runs.Run, read: Loaded, spare: Any = None
+) -> None:
     """Starts or resumes the run. A signal raises `Stopped`. `spare` is the runner's."""
     kind = systems.kind_of(config)
     together(run.has_begun)
     distributed.check_same_everywhere("the config", flatten(config))
-    loaded, hashes = together(lambda: load_training_data(config, data))
+    loaded, hashes = read
     distributed.check_same_everywhere("the data", hashes)
 
     def record(**progress: int) -> None:

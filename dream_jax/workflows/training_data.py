@@ -18,6 +18,9 @@ from dream_jax.training.distributed import say
 
 MAX_DRAWN = 5_000_000  # Questions that a weight may ask for in one epoch.
 
+# A run's data, and the hashes that tell on resuming whether any of it has changed.
+Loaded = tuple[TrainingData, dict[str, str]]
+
 
 @dataclass
 class _Set:
@@ -28,8 +31,7 @@ class _Set:
     dev: list[Question]
 
 
-def load_training_data(config: Config, data: sources.Data) -> tuple[TrainingData, dict[str, str]]:
-    """The run's data, and the hashes that tell on resuming whether any of it has changed."""
+def load_training_data(config: Config, data: sources.Data) -> Loaded:
     settings = config.train
     (_, weight), *mixed = _weights(sources.data_name(data), settings.mix).items()
     main, *others = sets = [_load(data, weight), *(_load(*each) for each in mixed)]

@@ -15,11 +15,11 @@ from dream_jax.errors import DivergedError, UserError
 from dream_jax.evaluation.exposure import check_no_leak
 from dream_jax.evaluation.predictions import Predictions
 from dream_jax.storage import files, followers, locking, outputs, runs
+from dream_jax.storage.experiment import setting_of
 from dream_jax.training.distributed import by_leader, gather, is_leader, say, together
 from dream_jax.workflows.dependencies import experiment_of, fingerprint
 from dream_jax.workflows.runner import Job, Runner
 from dream_jax.workflows.train import exposure_after
-from dream_jax.workflows.training_data import load_training_data
 
 _DIVERGED_FILE = "diverged.json"
 _POLL_SECONDS = 1
@@ -41,14 +41,14 @@ class Worker:
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Raises now what would stop any of these from starting, or from resuming."""
-        rehearsed = set()
+        rehearsed = []
         for config, folder in trials:
             job, run = self._job(config, folder), runs.Run(folder)
             try:
                 if not run.has_begun():
-                    if config.name not in rehearsed:  # A setting's seeds share their name.
-                        self._rehearse(job.config)
-                    rehearsed.add(config.name)
+                    if setting_of(config) not in rehearsed:
+                        self._rehearse(job)
+                        rehearsed.append(setting_of(config))
                 elif not self.training:
                     raise UserError(f"{folder} holds a trained run. Use a new --workdir.")
                 elif not (folder / _DIVERGED_FILE).exists():
@@ -78,27 +78,27 @@ class Worker:
         run = runs.Run(folder) if self.training else None
         return Job(config, self.data, split, folder / split, run=run)
 
-    def _rehearse(self, config: Config) -> None:
+    def _rehearse(self, job: Job) -> None:
         """All of a start that loads no weights and compiles nothing."""
+        config = job.config
         kind = systems.kind_of(config)
         if not self.training and kind.needs_training:
             raise UserError(f"{config.system} has to be trained, so leave out --notrain.")
-        data = load_training_data(config, self.data)[0] if self.training else None
+        data = self.runner.loaded(job)[0] if self.training else None
         if isinstance(kind, systems.Neural):
             from dream_jax.training.start import rehearse  # Imports Flax and Orbax.
 
             rehearse(kind, config, data, self.dev)
         experiment = experiment_of(config)
         if data:
-            copied = exposure_after(config, self.data, data, experiment).holds(
-                self.dev, exactly=True
-            )
+            seen = exposure_after(config, self.data, data, experiment)
+            copied = seen.holds(self.dev, exactly=True)
             cure = "Give --config.train.drop_overlap."
             check_no_leak(copied, "Choosing a setting", "a run of it", cure)
 
     def _attempt(self, job: Job, folder: epath.Path) -> Predictions | None:
         def mark() -> str:
-            trained = job.run and self.runner.data_hashes(job)
+            trained = job.run and self.runner.loaded(job)[1]
             return fingerprint(job.config, None, flatten(job.config), trained)
 
         if gather((note := folder / _DIVERGED_FILE).exists())[0]:

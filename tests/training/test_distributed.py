@@ -45,11 +45,11 @@ def test_sigterm_stops_two_processes_and_the_run_resumes_on_one(tmp_path):
     by_the_clock = {"train.checkpoint_every": 0, "train.checkpoint_minutes": 0.01}
     length = rarely | by_the_clock | {"train.max_steps": 10_000}
     flags = *helpers.as_flags(length), f"--workdir={tmp_path / 'run[1]'}", "--config.mesh.fsdp=2"
-    pair, run = helpers.start_pair(*TRAIN, *flags, "--stopped_status=9"), Run(tmp_path / "run[1]")
+    pair, run = helpers.start_pair(*TRAIN, *flags), Run(tmp_path / "run[1]")
     helpers.wait_for(lambda: len(run.step_folders()) > 1, *pair)
     pair[1].send_signal(signal.SIGTERM)
     leader, _ = (helpers.finish(process, succeeds=False) for process in pair)
-    assert [process.returncode for process in pair] == [9, 9]
+    assert [process.returncode for process in pair] == [143, 143]
     stopped = run.checkpoints()[-1].step
     assert f"Stopped at step {stopped}." in leader
 

@@ -13,9 +13,8 @@ from dream_jax.transformer.spans import Spans
 
 
 class Gpu(Lean):
-    query_blocks = (
-        1  # Four add 20% to `ftlmpp`'s compiling and 5% to its step. At 32 rows they win.
-    )
+    # Four add 20% to `ftlmpp`'s compiling and 5% to its step. At 32 rows they win.
+    query_blocks = 1
 
     def affine(self, x_NI: Array, w_IO: Matrix, bias_O: Array, axes: Axes) -> Array:
         """cuBLAS adds a bias before it rounds, if it sees no conversion between the two (20%)."""
