@@ -87,16 +87,23 @@ class ChoiceLearner(Parameters):
         return Blueprint(self._network)
 
     def stacks(self, steps: int, row_devices: int) -> list[str]:
-        """A scan compiles one layer for all, but each step then copies weights and activations."""
-        train, arch = self.config.train, self.backbone.architecture
         scans = self.config.model.scan_layers
         if scans is None:
-            copied = steps * (train.rows * train.row_length / row_devices + arch.width) * arch.width
-            limit = _REPAYS_UNROLLING["cpu" if self._platform == "cpu" else "accelerator"]
-            scans = arch.layers >= _FEWEST_SCANNED and copied < limit
-            if self._platform == "cpu":
-                scans &= sum(map(math.prod, self.shapes.values())) < _MOST_SCANNED_ON_A_CPU
+            scans = self._gains_from_a_scan(steps, row_devices)
         return list(filter(stacks.is_stack, self._stacked.shapes)) if scans else []
+
+    def _gains_from_a_scan(self, steps: int, row_devices: int) -> bool:
+        """A scan compiles one layer for all, but each step then copies weights and activations."""
+        train, arch = self.config.train, self.backbone.architecture
+        if arch.layers < _FEWEST_SCANNED:
+            return False
+        copied = steps * (train.rows * train.row_length / row_devices + arch.width) * arch.width
+        if self._platform != "cpu":
+            return copied < _REPAYS_UNROLLING["accelerator"]
+        if any(layer.memory for layer in arch.by_layer()):
+            return True  # Unrolled, a 0.8B's recurrent layers take 12 GiB of scratch, and not 4.
+        size = sum(map(math.prod, self.shapes.values()))
+        return copied < _REPAYS_UNROLLING["cpu"] and size < _MOST_SCANNED_ON_A_CPU
 
     def encode(self, questions: Sequence[Question]) -> PackedTrees:
         return PackedTrees(self.prompter, questions, few_shapes=self._platform != "cpu")
