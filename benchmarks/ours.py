@@ -1,5 +1,7 @@
 """dream_jax's side of the comparison: the engine and the steps that `train` itself uses."""
 
+import ctypes
+import platform
 import time
 from collections.abc import Sequence
 
@@ -65,6 +67,11 @@ class Ours:
             for row, of_row in zip(plan.rows, np.asarray(of_rows), strict=False)
             for index, answer in self.examples.answers(row, of_row)
         }
+
+    def rest(self) -> None:
+        """Leaves its scratch memory to the peer."""
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
     def matmul_rate(self) -> float:
         """FLOP/s of a large square product in the compute precision: the best of a few."""

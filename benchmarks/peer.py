@@ -70,8 +70,9 @@ class Peer:
         learner = ChoiceLearner(config, load_backbone(config), jax.devices("cpu")[0])
         arch = learner.backbone.architecture
         self.max_tokens = min(_MAX_TOKENS[self.device], _MAX_STATES / arch.width / arch.layers)
-        if any(layer.memory for layer in arch.by_layer()):  # Those keep twice as much.
-            self.max_tokens /= 2
+        self.recurs = any(layer.memory for layer in arch.by_layer())
+        if self.recurs:  # Those layers keep several times as much.
+            self.max_tokens /= 4 if self.device == "cpu" else 2
         self.sequences = functools.cache(lambda n: self._sequences(learner, questions[n]))
         values = dict(learner.initial_values()) | dict(changed or {})
         with torch.device(self.device):
@@ -239,6 +240,15 @@ class Peer:
 
         self.model.train()
         seconds(passes[0])
+        # On a CPU the delta rule is Python loops, which the compiler would have to unroll.
+        stays_eager = self.recurs and self.device == "cpu"
+        found = {"compiled": False} if stays_eager else self._compile(seconds, passes)
+        self.optimizer.zero_grad(set_to_none=False)
+        self.optimizer.step()  # Allocates its state.
+        self.optimizer.zero_grad()
+        return found
+
+    def _compile(self, seconds: Callable, passes: Sequence[Sequence[int]]) -> dict[str, Any]:
         eager = seconds(passes[0])
         for block in self.blocks:
             block.forward = torch.compile(block.forward, dynamic=True)
@@ -250,9 +260,6 @@ class Peer:
             self.lm_losses = _lm_losses
             for block in self.blocks:
                 del block.forward
-        self.optimizer.zero_grad(set_to_none=False)
-        self.optimizer.step()  # Allocates its state.
-        self.optimizer.zero_grad()
         return {
             "compiled": compiled < eager,
             "compile_seconds": first - compiled * len(passes),

@@ -101,10 +101,9 @@ def compare(
         closing(Isolated(f"benchmarks.{theirs}", config, questions)) as peer,
     ):
         peer("tokenise", work.questions(trained + scored))
-        warm = {
-            "ours": ours("warm_up", trained, scored),
-            "torch": peer("warm_up", work.questions(trained)),
-        }
+        warm = {"ours": ours("warm_up", trained, scored)}
+        ours("rest")
+        warm["torch"] = peer("warm_up", work.questions(trained))
         for plans in scoring:
             asked = work.questions(plans)
             ours("evaluate", plans[:1])  # Takes back the memory that it gave up while idle.
@@ -116,6 +115,7 @@ def compare(
             asked, rate = work.questions(plans), ours("matmul_rate")
             ours("train", plans[:1])
             seconds, _ = ours.timed("train", plans)
+            ours("rest")
             their_seconds, their_tokens = peer.timed("train", asked, len(plans))
             packing = their_tokens / work.size(plans)["packed_tokens"]
             for name, value in {

@@ -8,6 +8,7 @@ import platform
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ _OF_ABANDONED_TRANSFERS = ("Event loop is closed", "Encountered error while read
 _DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 _TRIM_SECONDS = 3
+_GROWTH = 1.05  # Of resident memory since the last trim.
 
 
 def start(
@@ -109,8 +111,8 @@ def keep_freed_memory(trim: bool = True) -> None:
     """XLA's CPU backend allocates a step's scratch space anew each time.
 
     glibc would hand those gigabytes back to the kernel, and then fault them in page by page.
-    Keeping them fragments the heap, so a thread trims it now and then. That nearly always
-    happens during a step, and so spares the one block that is worth keeping.
+    Keeping them fragments the heap, so a thread trims it whenever it has grown. That nearly
+    always happens during a step, and so spares the one block that is worth keeping.
     """
     if platform.libc_ver()[0] != "glibc":
         return
@@ -122,10 +124,16 @@ def keep_freed_memory(trim: bool = True) -> None:
     glibc.mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold blocks this large.
     _reserve_huge_pages(glibc)
 
+    def resident() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
     def trim_forever() -> None:
+        trimmed = 0
         while True:
             time.sleep(_TRIM_SECONDS)
-            glibc.malloc_trim(0)
+            if resident() > _GROWTH * trimmed:
+                glibc.malloc_trim(0)
+                trimmed = resident()
 
     if trim:
         threading.Thread(target=trim_forever, daemon=True).start()

@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dream_jax
+from dream_jax.choice.backbone import load_shape
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.nn import stacks
 from dream_jax.nn.batches import BatchPlan
 from dream_jax.systems import new_learner
@@ -74,6 +76,13 @@ def test_only_a_job_too_short_to_repay_unrolling_is_scanned(patterned):
     assert short.abstract_state.params["blocks.1:5:2.mlp.up.kernel"].shape == (2, 32, 32)
     assert stacks.by_layer(short.abstract_state.params) == long.abstract_state.params
     assert not long.scans
+
+
+def test_a_cpu_scans_recurrent_layers_however_long_the_job(tmp_path):
+    shape = PATTERNED | {"model_type": "qwen3_5_text", "num_hidden_layers": 8, "layer_types": None}
+    (tmp_path / "config.json").write_text(json.dumps(shape))
+    config = helpers.tiny({"model.backbone": str(tmp_path)})
+    assert Engine(ChoiceLearner(config, load_shape(config)), steps=10**7).scans
 
 
 def test_a_prepared_program_is_not_compiled_again(sample):
