@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,7 @@ class Network(nnx.Module):
         kinds = own if stacked else range(arch.layers)
         self.lower = tuple(stacks.repeats(kinds, range(config.frozen_layers)))
         self.upper = tuple(stacks.repeats(kinds, range(config.frozen_layers, arch.layers)))
-        self.blocks = nnx.Dict()
+        self.blocks: Any = nnx.Dict()
         for layers in itertools.chain(*self.lower, *self.upper):
             adapted = adapter if layers[0] >= config.frozen_layers else None
             self.blocks[stacks.slice_name(layers)] = Block(own[layers[0]], config, ops, adapted)
