@@ -106,8 +106,9 @@ def compare(
         warm["torch"] = peer("warm_up", work.questions(trained))
         for plans in scoring:
             asked = work.questions(plans)
-            ours("evaluate", plans[:1])  # Takes back the memory that it gave up while idle.
+            ours("evaluate", plans[:1])  # Takes back the memory that it gave up to rest.
             seconds, _ = ours.timed("evaluate", plans)
+            ours("rest")
             found["eval_questions_per_second"].append(len(asked) / seconds)
             for name, reuse_cache in (("eval_vs_torch", False), ("eval_vs_torch_cached", True)):
                 found[name].append(peer.timed("evaluate", asked, reuse_cache)[0] / seconds)

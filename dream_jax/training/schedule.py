@@ -17,7 +17,7 @@ class Step(NamedTuple):
     examples: Examples
     plan: BatchPlan
     epochs: float  # Passes over the data once this update is made.
-    evaluates: bool  # Dev is scored after it.
+    evaluates: bool  # The validator's sets, if it has any, are scored after it.
 
 
 class Schedule:
@@ -72,6 +72,6 @@ class Schedule:
                     if done < before + n <= self.total:
                         every = self._config.eval_every
                         is_due = (before + n) % every == 0 if every else n == length
-                        evaluates = every >= 0 and (is_due or before + n == self.total)
+                        evaluates = is_due or before + n == self.total
                         yield Step(before + n, examples, plan, epoch + n / length, evaluates)
             epoch, before = epoch + 1, before + length

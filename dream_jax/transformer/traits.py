@@ -89,7 +89,7 @@ class Architecture:
         plain = replace(self, exceptions=(), embedding_norm=False)
         layers = [replace(plain, reaches=(reach,), **own) for reach, own in pairs]
         if self.embedding_norm and self.norm_placement == "before":
-            layers[0] = replace(layers[0], embedding_norm=True)
+            layers[0] = replace(layers[0], embedding_norm=True)  # It stands in for this one's.
         return layers
 
     def forward_dtype(self, dtype: Any) -> Any:

@@ -41,14 +41,15 @@ class Worker:
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Raises now what would stop any of these from starting, or from resuming."""
-        rehearsed = []
+        rehearsed = set()
         for config, folder in trials:
             job, run = self._job(config, folder), runs.Run(folder)
             try:
                 if not run.has_begun():
-                    if setting_of(config) not in rehearsed:
+                    setting = str(setting_of(config))
+                    if setting not in rehearsed:
                         self._rehearse(job)
-                        rehearsed.append(setting_of(config))
+                        rehearsed.add(setting)
                 elif not self.training:
                     raise UserError(f"{folder} holds a trained run. Use a new --workdir.")
                 elif not (folder / _DIVERGED_FILE).exists():
