@@ -58,8 +58,8 @@ def _ours(
     plans: Sequence[BatchPlan],
     changed: Mapping[str, np.ndarray],
 ) -> Iterator[Gradient]:
-    params, frozen = engine.initial_parameters()
-    params |= {name: jax.device_put(x, params[name].sharding) for name, x in changed.items()}
+    values = engine.learner.initial_values()
+    params, frozen = engine.placed((name, changed.get(name, x)) for name, x in values)
     examples, gradients = engine.learner.encode(questions), jax.jit(engine.gradients)
     zero = np.uint32(0)
     for plan in plans:

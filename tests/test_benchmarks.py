@@ -62,7 +62,11 @@ def test_without_speakers_the_peers_cache_reads_a_dialogue_once(sample):
     assert peer.tokens == peer.sequences(0)[0].dialogue_size + len(rests) * max(rests)
 
 
-@pytest.mark.parametrize("model", [{}, helpers.LLAMA_LORA], ids=["gpt2", "llama-lora"])
+@pytest.mark.parametrize(
+    "model",
+    [{}, helpers.LLAMA_LORA | {"model.scan_layers": True}],
+    ids=["gpt2", "scanned-llama-lora"],
+)
 def test_both_sides_of_the_precision_benchmark_round_the_same_gradient(model, sample):
     from benchmarks import precision
 
