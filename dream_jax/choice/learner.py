@@ -195,3 +195,25 @@ class ChoiceLearner(Parameters):
     def denominator(self, batch: Batch) -> jax.Array:
         """A text with no questions counts as one."""
         return jnp.maximum(batch["weight"].sum().round().astype(int), 1)
+
+    def work(self, batch: Batch) -> dict[str, jax.Array]:
+        """As docs/performance.md defines it. Padding and recomputation are not useful."""
+        model, layers = self.config.model, self.backbone.architecture.by_layer()
+        unreached = 0 if self.grown else model.frozen_layers  # By any gradient.
+
+        def per_token(name: str) -> float:
+            is_unreached = name.startswith("blocks.") and int(name.split(".")[1]) < unreached
+            passes = 1 if is_unreached else 2 if name in self.frozen else 3
+            return 2.0 * passes * math.prod(self.shapes[name])
+
+        matrices = [x for x, shape in self.shapes.items() if "blocks." in x and len(shape) == 2]
+        is_real = batch["part"] > 0
+        tokens = is_real.sum(dtype=float)
+        attended = (batch["end"] - batch["first"]).sum(dtype=float, where=is_real)
+        flop = tokens * sum(map(per_token, matrices))
+        widths = [0 if each.memory else each.heads * each.head_size for each in layers]
+        flop += attended * (12 * sum(widths) - 8 * sum(widths[:unreached]))
+        if model.lm_weight or model.score == "likelihood":
+            predicted = batch["weight" if model.lm_weight else "option_weight"] > 0
+            flop += predicted.sum(dtype=float) * per_token("tokens")
+        return {"tokens": tokens, "fill": is_real.mean(), "flop": flop}

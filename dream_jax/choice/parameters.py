@@ -1,11 +1,9 @@
 """The half of the learner that says which parameters there are, which train, and how they start."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,7 +11,7 @@ from dream_jax.choice.backbone import BUILT_IN, Backbone, weights_hash
 from dream_jax.choice.heads import Head
 from dream_jax.encoder.pooler import Pooler
 from dream_jax.errors import UserError
-from dream_jax.nn.learner import Batch, Learner, Values
+from dream_jax.nn.learner import Learner, Values
 from dream_jax.prompting.marks import TokenField
 from dream_jax.prompting.prompter import Prompter
 from dream_jax.storage import hub
@@ -145,28 +143,6 @@ class Parameters(Learner):
     def held(self, name: str, value: Any) -> Any:
         dtype = self.backbone.architecture.forward_dtype(self.dtype.name)
         return narrowed(name, value, jnp.dtype(dtype), self.config.model.frozen_dtype == "int8")
-
-    def work(self, batch: Batch) -> dict[str, jax.Array]:
-        """As docs/performance.md defines it. Padding and recomputation are not useful."""
-        model, layers = self.config.model, self.backbone.architecture.by_layer()
-        unreached = 0 if self.grown else model.frozen_layers  # By any gradient.
-
-        def per_token(name: str) -> float:
-            is_unreached = name.startswith("blocks.") and int(name.split(".")[1]) < unreached
-            passes = 1 if is_unreached else 2 if name in self.frozen else 3
-            return 2.0 * passes * math.prod(self.shapes[name])
-
-        matrices = [x for x, shape in self.shapes.items() if "blocks." in x and len(shape) == 2]
-        is_real = batch["part"] > 0
-        tokens = is_real.sum(dtype=float)
-        attended = (batch["end"] - batch["first"]).sum(dtype=float, where=is_real)
-        flop = tokens * sum(map(per_token, matrices))
-        widths = [0 if each.memory else each.heads * each.head_size for each in layers]
-        flop += attended * (12 * sum(widths) - 8 * sum(widths[:unreached]))
-        if model.lm_weight or model.score == "likelihood":
-            predicted = batch["weight" if model.lm_weight else "option_weight"] > 0
-            flop += predicted.sum(dtype=float) * per_token("tokens")
-        return {"tokens": tokens, "fill": is_real.mean(), "flop": flop}
 
 
 def refuse_repeats(names: Sequence[str]) -> None:
