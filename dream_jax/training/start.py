@@ -88,7 +88,7 @@ class Start:
 
 
 def rehearse(
-    kind: Neural, config: Config, data: TrainingData | None, dev: Sequence[Question]
+    kind: Neural, config: Config, data: TrainingData | None, dev: Sequence[Question], spare: Spare
 ) -> None:
     """Makes every refusal of a new run that needs no weights and no compiling."""
     if config.train.init_from:
@@ -98,7 +98,7 @@ def rehearse(
     Engine(learner)
     learner.encode(dev)
     if data:
-        Schedule(learner, data)
+        Schedule(learner, data, spare.encoded(learner, data.epoch(0)))
 
 
 class _Stage:

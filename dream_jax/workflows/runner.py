@@ -90,7 +90,7 @@ class Runner:
     def train(self, job: Job) -> None:
         """Starts or resumes the job's run, and scores nothing. A signal raises `Stopped`."""
         assert job.run
-        spare = self._make_room(job)
+        spare = self.make_room(job)
         train_to_end(job.config, job.data, job.run, together(lambda: self.loaded(job)), spare)
 
     def _run(self, job: Job) -> Predictions:
@@ -115,7 +115,7 @@ class Runner:
             return _refreshed(saved, job, checkpoint)
         system = job.config, checkpoint
         if not self._system or (self._system.config, self._system.checkpoint) != system:
-            self._system = systems.build(*system, self._make_room(job))
+            self._system = systems.build(*system, self.make_room(job))
         return score(self._system, split, job.output, job.explain)
 
     def split(self, data: files.PathLike, name: str) -> Split:
@@ -140,7 +140,7 @@ class Runner:
         now = resumed(job.config, self.loaded(job)[1], job.run)
         return job.run.is_finished() and not differences(job.run.experiment(), now, ["name"])
 
-    def _make_room(self, job: Job) -> Any:
+    def make_room(self, job: Job) -> Any:
         """Two models may not fit. Returns what networks share: a backbone, and its programs."""
         self._system = None
         if isinstance(systems.kind_of(job.config), systems.Neural):

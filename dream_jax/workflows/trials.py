@@ -89,7 +89,7 @@ class Worker:
         if isinstance(kind, systems.Neural):
             from dream_jax.training.start import rehearse  # Imports Flax and Orbax.
 
-            rehearse(kind, config, data, self.dev)
+            rehearse(kind, config, data, self.dev, self.runner.make_room(job))
         experiment = experiment_of(config)
         if data:
             seen = exposure_after(config, self.data, data, experiment)

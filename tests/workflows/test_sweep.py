@@ -11,6 +11,7 @@ import pytest
 
 import dream_jax
 from dream_jax import UserError
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError, Stopped
 from dream_jax.evaluation.predictions import Predictions
@@ -49,6 +50,18 @@ def assert_no_old_result(repeat, training, refusal, folder):
     else:
         repeat()
         assert Predictions.read(path).metrics["fingerprint"] != before
+
+
+def test_the_check_and_the_trials_tokenise_the_training_data_once(sample, tmp_path, monkeypatch):
+    sizes, encode = [], ChoiceLearner.encode
+
+    def counted(learner, questions):
+        sizes.append(len(questions))
+        return encode(learner, questions)
+
+    monkeypatch.setattr(ChoiceLearner, "encode", counted)
+    quick(tmp_path, RATES, seeds=1, name="tiny", overrides={"train.max_steps": 1})
+    assert sizes.count(len(sample)) == 1
 
 
 def test_a_killed_workers_run_is_taken_over_and_a_repeat_does_nothing(
@@ -211,6 +224,7 @@ def test_a_finished_run_does_not_stand_for_a_mixture_that_has_changed(sample, tm
 
 DIVERGING = """
 from dream_jax import Answer, Classical, Plugin
+from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError
 
