@@ -224,7 +224,6 @@ def test_a_finished_run_does_not_stand_for_a_mixture_that_has_changed(sample, tm
 
 DIVERGING = """
 from dream_jax import Answer, Classical, Plugin
-from dream_jax.choice.learner import ChoiceLearner
 from dream_jax.data.types import Answer
 from dream_jax.errors import DivergedError
 
